@@ -1,0 +1,42 @@
+"""A run's model as a folder of its own, which sentence-transformers loads."""
+
+from pathlib import Path
+
+from ..shared.errors import UserError
+from ..shared.run.directory import Run
+from ..shared.run.publish import publish
+from ..shared.settings import ModelSettings
+from .inputs import model_of, open_encoder
+
+
+def export(
+    run: str | Path, out: str | Path, *, step: int | None = None, last: bool = False, index: bool = False
+) -> Path:
+    """Export the best model, or the one at `step`, or the `last`; with an `index` of the run's corpus if asked."""
+    directory, out = Run(run), Path(out).expanduser().resolve()
+    if step is not None and last:
+        raise UserError("Give --step or --last, not both.")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} already exists. Choose a new folder, or remove that one.")
+    size = directory.patiently(lambda: model_of(directory, step, last).size) if directory.settings() else 0
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot write {out}: {error.strerror}. Choose another path.") from None
+    meta = {}
+    with publish(out, meta, size) as folder:
+
+        def copy() -> None:
+            model = model_of(directory, step, last)
+            model.copy_to(folder)
+            meta["step"] = model.meta.get("step", model.meta.get("source_step"))
+
+        directory.patiently(copy)
+        if index:
+            from ..inferencer.saved_index import write_index
+            from ..shared.encoder.model import Encoding
+
+            write_index(
+                folder / "index", Encoding(open_encoder(ModelSettings(name=str(folder)))), directory.part("texts")
+            )
+    return out

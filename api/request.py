@@ -1,0 +1,50 @@
+"""What the user asks of a run, and how that squares with the run as it stands."""
+
+from pathlib import Path
+from typing import TypedDict
+
+from ..shared.errors import UserError
+from ..shared.options import Options, options_of, settings_from
+from ..shared.run.directory import Run
+from ..shared.settings import Settings
+
+# These change how the work is done, or how much more there is of it, but not what has been learnt so far.
+CHANGEABLE = (
+    "train.steps",
+    "train.precision",
+    "train.token_budget",
+    "train.activation_checkpointing",
+    "mining.shard_size",
+    "mining.token_budget",
+    "machine.",
+)
+LOCATIONS = ("data.path", "model.name")  # compared by what stands there
+
+
+class Request(TypedDict, total=False):
+    data: str | Path | None
+    model: str | Path | None
+    preset: str | None
+    config: str | Path | None
+    settings: Options | None
+
+
+def settings_for(run: Run, options: Options) -> Settings:
+    """A new run's settings, or an existing run's with the changes that it allows. Nothing is written."""
+    if not run.is_prepared:
+        if any(run.checkpoints.glob("step-*")):
+            raise UserError(f"{run.root} has checkpoints, but its config.toml or data/ is missing. Put it back.")
+        settings = settings_from(options)
+        if not settings.model.name or not settings.data.path:
+            raise UserError(f"{run.root} is not a prepared run. Give --data and --model to start one.")
+        return settings
+    stored = options_of(run.settings())
+    for key, value in options.items():
+        if value != stored.get(key) and not key.startswith(CHANGEABLE + LOCATIONS):
+            was = f"{key}={stored[key]}" if key in stored else f"{key} unset"
+            raise UserError(f"{run.root} was made with {was}, not {value}. Leave that setting out, or start a new run.")
+    if (options.get("train.steps") or stored["train.steps"]) < stored["train.steps"]:
+        raise UserError(
+            f"{run.root} has train.steps={stored['train.steps']}, which can only be raised. Raise it, or start a new run."
+        )
+    return settings_from(stored | {key: value for key, value in options.items() if value is not None})

@@ -1,0 +1,102 @@
+"""Using a model: encoding texts and searching with it, always in float32."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ..inferencer.index import Index, build_index, plain_index
+from ..inferencer.saved_index import SavedIndex
+from ..shared.data.ragged import Strings
+from ..shared.data.sources import read_texts
+from ..shared.data.store import Corpus
+from ..shared.encoder.model import Encoding
+from ..shared.encoder.recipe import Role
+from ..shared.errors import UserError
+from ..shared.options import Options, gather_options, settings_from
+from ..shared.run.directory import Run
+from .files import writing
+from .inputs import open_dataset, open_encoder
+
+_CHUNK = 32_768  # texts held at a time
+
+
+@dataclass(frozen=True)
+class Hit:
+    id: str
+    score: float
+    text: str
+
+
+class Retriever:
+    """A loaded model. The corpus is encoded at the first search and kept, unless the model was exported with an index."""
+
+    def __init__(self, model: str | Path, data: str | Path | None = None, settings: Options | None = None) -> None:
+        self._settings = settings_from(gather_options(data=data, model=model, settings=settings))
+        self._folder = Path(self._settings.model.name or "")
+        self._encoding = Encoding(open_encoder(self._settings.model), token_budget=self._settings.mining.token_budget)
+
+    def encode(self, texts: Iterable[str], role: Role = "passage") -> np.ndarray:
+        """Float32 [texts, width], as sentence-transformers' `encode_query` and `encode_document` give them."""
+        if isinstance(texts, str):
+            raise TypeError("encode takes a list of texts, not one string")
+        parts = list(self.encode_in_chunks(texts, role))
+        return np.concatenate(parts) if parts else self.encode([""], role)[:0]
+
+    def encode_in_chunks(self, texts: Iterable[str], role: Role) -> Iterator[np.ndarray]:
+        remaining = iter(texts)
+        while chunk := Strings.of(itertools.islice(remaining, _CHUNK)):
+            yield self._encoding.texts(chunk, role, for_scoring=False).cpu().numpy()
+
+    def search(self, query: str, k: int = 10) -> list[Hit]:
+        if k < 1 or not query.strip():
+            raise UserError("A search needs some text, and a k of 1 or more.")
+        corpus, index = self._searchable
+        scores, rows = index.search(self._encoding.texts(Strings.of([query.strip()]), "query"), min(k, len(corpus)))
+        return [
+            Hit(corpus.ids[row], score, corpus.texts[row])
+            for row, score in zip(rows[0], scores[0].tolist(), strict=True)
+        ]
+
+    @cached_property
+    def _searchable(self) -> tuple[Corpus, Index]:
+        data = self._settings.data
+        if not data.path and (self._folder / "index").is_dir():
+            saved = SavedIndex(self._folder / "index")
+            return saved.corpus, saved
+        if not data.path and not Run(self._folder).is_prepared:
+            raise UserError(f"{self._settings.model.name} has no index. Give --data, or export it with --index.")
+        corpus = open_dataset(data.model_copy(update={"path": data.path or str(self._folder)})).corpus
+        chunks = np.split(np.arange(len(corpus)), range(_CHUNK, len(corpus), _CHUNK))
+        vectors = torch.cat([self._encoding.texts(corpus.texts.take(rows), "passage") for rows in chunks])
+        return corpus, build_index(plain_index(vectors.device), vectors)
+
+
+def load(model: str | Path, data: str | Path | None = None, *, settings: Options | None = None) -> Retriever:
+    """Load a Hub model, a folder, an export or a run's best model. `data` is the corpus to search, if it brings none."""
+    return Retriever(model, data, settings)
+
+
+def search(model: str | Path, query: str, data: str | Path | None = None, *, k: int = 10) -> list[Hit]:
+    """One search. For several, `load` the model once."""
+    return load(model, data).search(query, k)
+
+
+def encode(
+    model: str | Path, input: str | Path, out: str | Path, *, role: Role = "passage", settings: Options | None = None
+) -> None:
+    """Write the vectors of a file's texts as a `.npy` file, rows in input order."""
+    num_texts = sum(1 for _ in read_texts(Path(input)))
+    if not num_texts:
+        raise UserError(f"{input} holds no texts. Check the file.")
+    with writing(out) as file:
+        chunks = load(model, settings=settings).encode_in_chunks(read_texts(Path(input)), role)
+        for number, vectors in enumerate(chunks):
+            if not number:
+                header = np.lib.format.header_data_from_array_1_0(vectors) | {"shape": (num_texts, vectors.shape[1])}
+                np.lib.format.write_array_header_1_0(file, header)
+            file.write(vectors.data)

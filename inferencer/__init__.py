@@ -1,0 +1,1 @@
+"""The mining service. Start reading at `loop.py`."""

@@ -1,0 +1,100 @@
+"""How to mine on this device: the fastest arithmetic that finds nearly the same negatives as float32 does."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..shared.data.ragged import Ragged
+from ..shared.encoder.kernels import HalfGPUKernels, Kernels, OneDNNKernels, has_bf16
+from ..shared.encoder.model import Encoder, Encoding
+from ..shared.settings import MiningSettings
+from .index import IndexKind, build_index, fastest_index, plain_index
+
+MIN_OVERLAP = 0.90
+OVERLAP_DEPTH = 200
+_NUM_QUERIES, _NUM_PASSAGES = 128, 512
+_MIN_TOKENS_TO_COMPILE = 50_000_000  # compiling takes seconds, which a smaller corpus does not win back
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Backend:
+    arithmetic: str
+    index: IndexKind
+    overlap: float = 1.0
+
+    @classmethod
+    def plain(cls, device: torch.device) -> "Backend":
+        return cls("fp32", plain_index(device))
+
+    @property
+    def is_approximate(self) -> bool:
+        return self.arithmetic != "fp32" or self.index == "torch-half"
+
+    def encoding(self, encoder: Encoder, sample: "Sample", token_budget: int | None = None) -> Encoding:
+        if self.arithmetic == "fp32":
+            return Encoding(encoder, None, token_budget)
+        dtype = torch.float16 if self.arithmetic == "fp16" else torch.bfloat16
+        kernels: Kernels = OneDNNKernels(dtype)
+        if encoder.device.type == "cuda":
+            kernels = HalfGPUKernels(dtype, compiled=sample.num_corpus_tokens >= _MIN_TOKENS_TO_COMPILE)
+        return Encoding(encoder, kernels, token_budget)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A few queries and passages that stand for all."""
+
+    queries: Ragged
+    passages: Ragged
+    corpus_size: int
+
+    @staticmethod
+    def rows(num_queries: int, distinct: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rng = np.random.default_rng(0)
+        queries = rng.choice(num_queries, min(num_queries, _NUM_QUERIES), replace=False)
+        return queries, rng.choice(distinct, min(len(distinct), _NUM_PASSAGES), replace=False)
+
+    @property
+    def num_corpus_tokens(self) -> float:
+        return self.passages.lengths.mean() * self.corpus_size
+
+    def top(self, encoding: Encoding, index: IndexKind) -> np.ndarray:
+        """The same share of the sample as 200 is of the corpus: a fixed 200 of so few would be too easy to match."""
+        size = len(self.passages)
+        depth = min(size, max(8, round(OVERLAP_DEPTH * size / self.corpus_size)))
+        passages: Tensor = encoding(self.passages, "passage")
+        return build_index(index, passages).search(encoding(self.queries, "query"), depth)[1]
+
+
+def choose_backend(encoder: Encoder, sample: Sample, settings: MiningSettings) -> Backend:
+    device, exact = encoder.device, settings.precision == "exact"
+    plain = Backend.plain(device)
+    if not exact and (candidates := _candidates(encoder)):
+        expected, index = sample.top(plain.encoding(encoder, sample), plain.index), fastest_index(device, exact=False)
+        for arithmetic in candidates:
+            try:
+                found = overlap(expected, sample.top(Backend(arithmetic, index).encoding(encoder, sample), index))
+            except (FloatingPointError, RuntimeError) as error:
+                logger.warning("Mining in %s failed (%s).", arithmetic, str(error).partition("\n")[0])
+                continue
+            logger.info("Mining in %s overlaps float32's top %d by %.2f.", arithmetic, OVERLAP_DEPTH, found)
+            if found >= MIN_OVERLAP:
+                return Backend(arithmetic, index, round(found, 4))
+    return Backend("fp32", fastest_index(device, exact=True))
+
+
+def overlap(expected: np.ndarray, found: np.ndarray) -> float:
+    """The share of each row of `expected` that the same row of `found` holds."""
+    rows = Ragged.from_lengths(found.ravel(), np.full(len(found), found.shape[1]))
+    return float(rows.contains(expected).mean())
+
+
+def _candidates(encoder: Encoder) -> list[str]:
+    """Fastest first."""
+    device = encoder.device
+    return ["bf16"] * has_bf16(device) + ["fp16"] * (device.type == "cuda")

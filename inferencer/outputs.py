@@ -1,0 +1,92 @@
+"""The inferencer's side of `negatives/` and `best/`: publishing, checking and pruning."""
+
+from typing import Any
+
+from ..shared.data.ragged import save_array
+from ..shared.errors import Damaged
+from ..shared.run.directory import without_optimizer
+from ..shared.run.history import History
+from ..shared.run.publish import Published, discard, publish, set_aside, sweep
+from ..shared.run.service import Service
+from ..shared.settings import Settings
+from .task import Result, Task
+
+
+class Outputs:
+    def __init__(self, service: Service) -> None:
+        self._service, self._run, self._history = service, service.run, History(service.run)
+        self._verified: set[str] = set()
+
+    def record(self, task: Task, result: Result, seconds: float) -> None:
+        """The log comes last: until it is written the task is still due, and doing it again changes nothing."""
+        source = {"source_step": task.step, "source_digest": task.digest}
+        scores = source | {"metrics": result.metrics, "approximate": result.is_approximate}
+        before = self._history.scores().get(task.step)
+        if before and not before["approximate"]:
+            scores |= {"metrics": before["metrics"], "approximate": False}
+        if task.model.path.parent != self._run.best:
+            self._keep_if_best(task, scores)
+        if task.generation and not self._is_published(task):
+            self._publish_generation(task, result, scores)
+        event = scores | {"final": task.is_final}
+        if task.generation or not before:
+            event |= {"generation": task.generation, "seconds": round(seconds, 3), "passages": result.num_encoded}
+            event |= {"arithmetic": result.backend.arithmetic, "overlap": result.backend.overlap}
+        self._service.log("scored", **event)
+
+    def best_to_confirm(self, settings: Settings) -> Published | None:
+        """The best model, if its score came from the mining vectors."""
+        best = self._history.best(settings)
+        if best is None or not best.meta["approximate"]:
+            return None
+        return best if self._check(best) else self.best_to_confirm(settings)
+
+    def tidy(self, settings: Settings) -> None:
+        """Take damaged and void generations out of use, and prune those that no checkpoint needs."""
+        for folder in (self._run.negatives, self._run.best):
+            sweep(folder)
+            for path, error in self._run.listing(folder).damaged.items():
+                set_aside(path, error)
+        listed, current = self._run.listing(self._run.negatives).whole, self._history.generations()
+        oldest, reported = self._history.oldest_step_in_use(settings), self._service.damage_seen_by_peer()
+        for number, generation in listed.items():
+            if number not in current:
+                set_aside(generation.path, f"{generation.path} was mined from a checkpoint that has been rolled back")
+            elif generation.meta["source_step"] < oldest and number not in list(current)[-2:]:
+                discard(generation.path)
+            elif generation.digest not in self._verified or generation.digest in reported:
+                self._check(generation)
+        self._verified = {generation.digest for generation in current.values()}
+
+    def _check(self, folder: Published) -> bool:
+        try:
+            return bool(folder.verify())
+        except Damaged as error:
+            set_aside(folder.path, error)
+            self._service.log("set aside", folder=folder.path.name, reason=str(error))
+            return False
+
+    def _is_published(self, task: Task) -> bool:
+        return any(found.meta["source_digest"] == task.digest for found in self._history.generations().values())
+
+    def _publish_generation(self, task: Task, result: Result, scores: dict[str, Any]) -> None:
+        assert task.generation and result.negatives
+        meta = scores | {"generation": task.generation}
+        with publish(self._run.generation(task.generation), meta, result.negatives.num_bytes) as folder:
+            result.negatives.save(folder)
+            if result.candidates is not None:
+                save_array(folder, "candidates", result.candidates)
+
+    def _keep_if_best(self, task: Task, scores: dict[str, Any]) -> None:
+        """Step 0 always stays, in case the plain path shows that nothing beat it."""
+        metric, best = task.settings.mining.metric, self._history.best(task.settings)
+        if best and task.step and scores["metrics"][metric] <= best.meta["metrics"][metric]:
+            return
+        if best and best.meta["source_digest"] == task.digest:
+            return
+        model = without_optimizer(task.model)
+        with publish(self._run.best_model(task.step), scores, model.size) as folder:
+            model.copy_to(folder)  # not links: damage to a checkpoint must not reach the best model
+        for step, model in self._run.listing(self._run.best).whole.items():
+            if task.step and step not in (0, task.step):
+                discard(model.path)

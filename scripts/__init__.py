@@ -1,0 +1,1 @@
+"""The `ance` command line."""

@@ -1,0 +1,182 @@
+"""The `ance` command. Each subcommand parses its arguments, calls `ance.api` and prints."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from .. import api
+from ..shared.errors import CrashLoop, Damaged, UserError
+from . import view
+from .terminal import harmless, log_to_stderr, one_line, table
+
+if TYPE_CHECKING:
+    from ..api.request import Request
+
+app = typer.Typer(
+    help="Train dense retrievers on hard negatives that the model mines for itself.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="The run directory.")]
+Data = Annotated[str | None, typer.Option(metavar="PATH", help="The data set.")]
+Model = Annotated[str | None, typer.Option(metavar="NAME_OR_FOLDER", help="A Hugging Face model, a folder or a run.")]
+Preset = Annotated[str | None, typer.Option(metavar="NAME", help="A named set of settings.")]
+Config = Annotated[Path | None, typer.Option(metavar="F.toml", help="Settings from a file.")]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; see `ance settings`.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def demo(run: RunPath = Path("runs/demo")) -> None:
+    """Train a code search over Python's standard library."""
+    from .demo import run_demo
+
+    run_demo(run)
+
+
+@app.command()
+def run(
+    run: RunPath, data: Data = None, model: Model = None, preset: Preset = None, config: Config = None, set_: Set = None
+) -> None:
+    """Prepare if needed, then start and supervise both services."""
+    with view.live_view() as show:
+        ended = api.run(run, on_status=show, **_request(data, model, preset, config, set_))
+    print(view.summary(ended))
+
+
+@app.command()
+def prepare(
+    run: RunPath, data: Data = None, model: Model = None, preset: Preset = None, config: Config = None, set_: Set = None
+) -> None:
+    """Check the data, tokenise it and mine BM25 negatives."""
+    api.prepare(run, **_request(data, model, preset, config, set_))
+
+
+@app.command()
+def trainer(
+    run: RunPath, data: Data = None, model: Model = None, preset: Preset = None, config: Config = None, set_: Set = None
+) -> None:
+    """The training service. It prepares the run if needed."""
+    api.trainer(run, **_request(data, model, preset, config, set_))
+
+
+@app.command()
+def inferencer(run: RunPath) -> None:
+    """The mining service. It ends after the final checkpoint."""
+    api.inferencer(run)
+
+
+@app.command()
+def status(run: RunPath, json_: Json = False) -> None:
+    """Show what a run is doing, and how well."""
+    found = api.status(run)
+    print(
+        json.dumps(found) if json_ else view.summary(found) + f"\n\n{view.refreshes(found)}" * bool(found["refreshes"])
+    )
+
+
+@app.command()
+def health(run: RunPath, service: Literal["trainer", "inferencer"]) -> None:
+    """Exit with 0 if a service is working or done, else with 1."""
+    found = api.status(run)
+    print(view.summary(found))
+    raise typer.Exit(0 if found[service]["healthy"] else 1)
+
+
+@app.command()
+def negatives(
+    run: RunPath, generation: Annotated[int | None, typer.Option(help="By default the newest; 0 is BM25's.")] = None
+) -> None:
+    """Print a generation of negatives as JSON Lines."""
+    for row in api.negatives(run, generation):
+        print(json.dumps(row))
+
+
+@app.command()
+def export(
+    run: RunPath,
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder.")],
+    step: Annotated[int | None, typer.Option(help="This step's model, not the best.")] = None,
+    last: Annotated[bool, typer.Option("--last", help="The newest checkpoint, not the best.")] = False,
+    index: Annotated[bool, typer.Option("--index", help="Add a FAISS index of the corpus.")] = False,
+) -> None:
+    """Save the best model for sentence-transformers."""
+    print(api.export(run, out, step=step, last=last, index=index))
+
+
+@app.command("eval")
+def evaluate(
+    data: Data = None,
+    model: Annotated[str | None, typer.Option(metavar="M", help="A model, a run, or bm25.")] = None,
+    run_file: Annotated[Path | None, typer.Option(metavar="F", help="Score this TREC run instead of a model.")] = None,
+    qrels: Annotated[Path | None, typer.Option(metavar="F", help="Judgments, instead of --data.")] = None,
+    split: str = "test",
+    set_: Set = None,
+    json_: Json = False,
+) -> None:
+    """Score a model or a TREC run."""
+    metrics = api.evaluate(data, model, run_file=run_file, qrels=qrels, split=split, settings=_settings(set_))
+    print(json.dumps(metrics) if json_ else table([[name, f"{value:.4f}"] for name, value in metrics.items()]))
+
+
+@app.command()
+def encode(
+    model: Annotated[str, typer.Option(metavar="M", help="A model or a run.")],
+    input_: Annotated[Path, typer.Option("--input", metavar="F", help="JSON Lines, a table, or one text a line.")],
+    out: Annotated[Path, typer.Option(metavar="vectors.npy")],
+    queries: Annotated[bool, typer.Option("--queries", help="Use the query prompt and length.")] = False,
+    set_: Set = None,
+) -> None:
+    """Write the vectors of a file's texts, in input order."""
+    api.encode(model, input_, out, role="query" if queries else "passage", settings=_settings(set_))
+
+
+@app.command()
+def search(
+    model: Annotated[str, typer.Argument(metavar="MODEL_OR_RUN")],
+    text: str,
+    data: Data = None,
+    k: Annotated[int, typer.Option("-k", min=1, help="Passages to list.")] = 10,
+    json_: Json = False,
+) -> None:
+    """Search a run's corpus, an exported index or --data."""
+    for hit in api.search(model, text, data, k=k):
+        print(json.dumps(vars(hit)) if json_ else f"{hit.score:.3f}  {one_line(hit.id, 60)}  {one_line(hit.text, 100)}")
+
+
+@app.command()
+def settings() -> None:
+    """List every setting, as Markdown."""
+    from .reference import settings_reference
+
+    print(settings_reference(), end="")
+
+
+def _request(
+    data: str | None, model: str | None, preset: str | None, config: Path | None, pairs: list[str] | None
+) -> "Request":
+    return {"data": data, "model": model, "preset": preset, "config": config, "settings": _settings(pairs)}
+
+
+def _settings(pairs: list[str] | None) -> dict[str, Any]:
+    for pair in pairs or ():
+        if "=" not in pair:
+            raise UserError(f"--set {pair} has no value. Write --set KEY=VALUE.")
+    return {key.strip(): value for key, _, value in (pair.partition("=") for pair in pairs or ())}
+
+
+def main() -> None:
+    log_to_stderr()
+    try:
+        app(prog_name="ance")
+    except (UserError, Damaged, CrashLoop) as error:
+        cure = ". Restore it, or choose another." * isinstance(error, Damaged)
+        print(f"ance: {harmless(str(error))}{cure}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, CrashLoop) else 2)

@@ -1,0 +1,117 @@
+"""A run's status in words, once or kept up to date."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .terminal import harmless, table
+
+Status = dict[str, Any]
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+def summary(status: Status) -> str:
+    rows = [
+        ["run", f"{status['state']}, {_progress(status)}"],
+        ["trainer", _trainer(status["trainer"])],
+        ["inferencer", _inferencer(status["inferencer"], status["refreshes"])],
+        [f"dev {status['metric']}", _scores(status)],
+    ]
+    return harmless("\n".join([table(rows), *(f"! {problem}" for problem in status["problems"])]))
+
+
+def refreshes(status: Status, most: int = 12) -> str:
+    rows = [["step", status["metric"], "generation", "adopted at", "seconds"]]
+    for refresh in status["refreshes"][-most:]:
+        cells = [refresh["source_step"], _score(refresh, status), refresh["generation"], refresh["adopted_at_step"]]
+        rows.append([*("-" if cell is None else str(cell) for cell in cells), f"{refresh['seconds'] or 0:.1f}"])
+    is_marked = any(refresh["approximate"] for refresh in status["refreshes"][-most:])
+    return table(rows) + "\n~ from the mining vectors, not from float32" * is_marked
+
+
+@contextlib.contextmanager
+def live_view() -> Iterator[Callable[[Status], None]]:
+    """Redraws in place on a terminal. Elsewhere it prints a line for each new score, and a few in between."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.live import Live
+        from rich.text import Text
+
+        with Live(console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False) as live:
+            yield lambda status: live.update(Text(summary(status)), refresh=True)
+        return
+    shown: tuple[object, float] = (None, 0.0)
+
+    def show(status: Status) -> None:
+        nonlocal shown
+        news = (len(status["refreshes"]), status["problems"][:1] and len(status["problems"]))
+        if status["refreshes"] and (news != shown[0] or time.monotonic() - shown[1] > _SECONDS_BETWEEN_LINES):
+            shown = (news, time.monotonic())
+            line = f"{_progress(status)}; {_trainer(status['trainer'])}; dev {status['metric']} {_scores(status)}"
+            print(harmless("\n! ".join([line, *status["problems"]])), file=sys.stderr)
+
+    yield show
+
+
+def _progress(status: Status) -> str:
+    if not status["steps"]:
+        return "not prepared yet"
+    text, trainer = f"step {status['step']:,} of {status['steps']:,}", status["trainer"]
+    if trainer["alive"] and trainer.get("seconds_per_step") and status["step"] < status["steps"]:
+        text += f", about {_duration((status['steps'] - status['step']) * trainer['seconds_per_step'])} left"
+    return text
+
+
+def _trainer(trainer: Status) -> str:
+    if idle := _not_working(trainer):
+        return idle
+    if "generation" not in trainer:
+        return trainer["activity"]
+    negatives = (
+        f"generation {trainer['generation']}, {trainer['staleness']} steps stale"
+        if trainer["generation"]
+        else "warm start"
+    )
+    loss = "not finite" if trainer["loss"] is None else f"{trainer['loss']:.3f}"
+    return f"loss {loss}, {1 / trainer['seconds_per_step']:.3g} steps/s, {negatives}"
+
+
+def _inferencer(inferencer: Status, done: list[Status]) -> str:
+    text = _not_working(inferencer) or inferencer["activity"]
+    if text in ("mining", "scoring"):
+        text += f" step {inferencer['step']:,}, {inferencer['done']:.0%} encoded"
+    mined = [refresh for refresh in done if refresh["generation"]]
+    return text + (f"; the last refresh took {_duration(mined[-1]['seconds'])}" if mined else "")
+
+
+def _not_working(service: Status) -> str | None:
+    if not service["alive"] or "activity" not in service:
+        return "done" if service.get("finished") else "not running"
+    return "hung" if service["hung"] else f"waiting for {service['waiting']}" if service.get("waiting") else None
+
+
+def _scores(status: Status) -> str:
+    parts, done = [], status["refreshes"]
+    if done and done[-1]["source_step"]:
+        parts.append(f"latest {_score(done[-1], status)}")
+    if status["best"]:
+        parts.append(f"best {_score(status['best'], status)} (step {status['best']['step']:,})")
+    if done and done[0]["source_step"] == 0:
+        parts.append(f"at the start {_score(done[0], status)}")
+    if status["bm25"]:
+        parts.append(f"BM25 {status['bm25'][status['metric']]:.3f}")
+    return ", ".join(parts) or "none yet"
+
+
+def _score(scored: Status, status: Status) -> str:
+    return f"{'~' * scored['approximate']}{scored['metrics'][status['metric']]:.3f}"
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"

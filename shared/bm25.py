@@ -1,0 +1,74 @@
+"""BM25 on bm25s: the negatives of the warm start, and the baseline that a trained model has to beat."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+
+import bm25s
+import numpy as np
+import Stemmer
+from bm25s.stopwords import STOPWORDS_EN
+
+from .data.store import Corpus, Split
+from .ranking import Ranking
+
+K1, B = 1.2, 0.75
+
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: words are not set apart, so these are indexed as pairs of characters.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0002ffff"
+_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
+_WORD = re.compile("[\\w\u0300-\u036f\u0900-\u0963\u0966-\u0dff\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]+")  # with marks
+_STOPWORDS = frozenset(STOPWORDS_EN)
+
+
+class BM25:
+    def __init__(self, corpus: Corpus, on_progress: Callable[[], None] = lambda: None) -> None:
+        self._corpus, self._on_progress = corpus, on_progress
+        self._terms = _Terms()
+        documents = []
+        for texts in corpus.texts.batches():
+            documents += map(self._terms.of, texts)
+            on_progress()
+        self._num_terms = len(self._terms.stems)
+        self._index = bm25s.BM25(k1=K1, b=B, csc_backend="scipy")
+        if self._num_terms:
+            self._index.index((documents, dict(self._terms.stems)), create_empty_token=False, show_progress=False)
+
+    def search(self, split: Split, depth: int, negatives_only: bool) -> Ranking:
+        """Passages that share no term with a query are not listed for it."""
+        ranking = Ranking.empty(len(split), depth, len(split.positives.values))
+        for query, text in enumerate(split.texts):
+            terms = [term for term in self._terms.of(text) if term < self._num_terms]
+            scores = self._index.get_scores_from_ids(terms) if terms else np.zeros(len(self._corpus), np.float32)
+            begin, end = split.positives.offsets[query : query + 2]
+            ranking.positive_scores[begin:end] = scores[split.positives.row(query)]
+            if negatives_only:
+                scores[self._corpus.copies.take(split.excluded.row(query)).values] = 0
+            floor = np.partition(scores, -depth)[-depth] if len(scores) > depth else 0
+            rows = np.flatnonzero(scores >= floor if floor else scores)
+            rows = rows[np.argsort(-scores[rows], kind="stable")[:depth]]
+            ranking.rows[query, : len(rows)], ranking.scores[query, : len(rows)] = rows, scores[rows]
+            self._on_progress()
+        return ranking
+
+
+class _Terms(dict[str, int]):
+    """Numbers words by their stem, stemming each word once."""
+
+    def __init__(self) -> None:
+        self.stems: dict[str, int] = defaultdict(lambda: len(self.stems))
+        self._stemmer = Stemmer.Stemmer("english")
+
+    def __missing__(self, word: str) -> int:
+        self[word] = self.stems[self._stemmer.stemWord(word)]
+        return self[word]
+
+    def of(self, text: str) -> list[int]:
+        if not text.isascii():
+            text = _UNSPACED_RUN.sub(_character_pairs, text)
+        return [self[word] for word in _WORD.findall(text.lower()) if word not in _STOPWORDS]
+
+
+def _character_pairs(match: re.Match[str]) -> str:
+    run = match[0]
+    return f" {' '.join(run[start : start + 2] for start in range(max(1, len(run) - 1)))} "

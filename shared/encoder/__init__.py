@@ -1,0 +1,1 @@
+"""The one encoder: its saved form, its tokenizer and its ways of running."""

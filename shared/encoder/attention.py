@@ -1,0 +1,49 @@
+"""Self-attention over a batch's row of tokens, and dropout."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .batch import Batch
+
+
+def has_unpadded_kernel(device: torch.device, dtype: torch.dtype, head_width: int, dropout: float) -> bool:
+    is_recent_gpu = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    return is_recent_gpu and dtype != torch.float32 and head_width % 8 == 0 and not dropout
+
+
+def attend(qkv: Tensor, batch: Batch, num_heads: int, dropout: float) -> Tensor:
+    """qkv [tokens, 3 * width], its queries already scaled -> [tokens, width]."""
+    qkv = qkv.unflatten(1, (3, num_heads, -1))
+    if not batch.blocks:
+        from torch.nn.attention.varlen import varlen_attn  # slow to import, and only for GPUs
+
+        longest = int(batch.lengths[0])
+        context = varlen_attn(*qkv.unbind(1), batch.offsets, batch.offsets, longest, longest, scale=1.0)  # type: ignore
+        return context.flatten(1)  # type: ignore
+    contexts = []
+    for block, part in batch.split(qkv):
+        query, key, value = part.permute(2, 0, 3, 1, 4)  # [texts, heads, length, head width]
+        mask = None if block.mask is None else block.mask[:, None, None, :]
+        if qkv.is_cuda:
+            context = functional.scaled_dot_product_attention(query, key, value, mask, dropout, scale=1.0)
+        else:  # at these lengths, plain products beat the CPU's fused kernel
+            scores = query @ key.mT
+            if mask is not None:
+                scores += torch.where(mask, 0.0, -torch.inf).to(scores.dtype)
+            context = drop(scores.softmax(-1), dropout) @ value
+        contexts.append(context.transpose(1, 2).reshape(block.num_texts * block.length, -1))
+    return torch.cat(contexts) if contexts[1:] else contexts[0]
+
+
+def drop(values: Tensor, rate: float) -> Tensor:
+    if not rate:
+        return values
+    if values.is_cuda:
+        return functional.dropout(values, rate)
+    # torch's CPU generator is slow enough to dominate a step. This one is seeded from it, and gives 16 bits a value.
+    bits = np.random.SFC64(int(torch.randint(1 << 62, ()))).random_raw(-(-values.numel() // 4))
+    draws = torch.from_numpy(bits.view(np.int16)[: values.numel()]).view(values.shape)
+    keep = (draws >= round(rate * 65536) - 32768).view(torch.uint8).to(values.dtype)
+    return values * keep / (1 - rate)

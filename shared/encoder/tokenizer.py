@@ -1,0 +1,67 @@
+"""Texts to token ids: the same ids as the model's tokenizer gives, without tokenising what would be cut off."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tokenizers
+from tokenizers import normalizers
+
+from ..data.ragged import Ragged, Strings, spans
+from .recipe import Recipe, Role
+
+_CHARACTERS_PER_TOKEN = 6  # a little over what English needs; a text that falls short is tokenised again in full
+_MARGIN = 8  # tokens: those just before a cut might have been split another way without it
+
+
+class Tokenizer:
+    def __init__(self, pretrained: Any, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._backend = tokenizers.Tokenizer.from_str(pretrained.backend_tokenizer.to_str())
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        if recipe.lower_case:
+            own = [self._backend.normalizer] if self._backend.normalizer else []
+            self._backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])  # type: ignore
+        self._special_ids = set(pretrained.all_special_ids)
+        self._filler = pretrained.pad_token_id or 0
+        self._num_closing = self._backend.encode("a").special_tokens_mask[::-1].index(0)
+        self.dtype = np.uint16 if self._backend.get_vocab_size() <= 1 << 16 else np.int32
+
+    def __call__(self, texts: Strings, role: Role) -> Ragged:
+        return Ragged.join([Ragged.from_lists([]), *(tokens for tokens, _ in self.batches(texts, role))])
+
+    def batches(self, texts: Strings, role: Role) -> Iterator[tuple[Ragged, int]]:
+        """Tokens, and the number of texts that were cut, a few thousand texts at a time."""
+        prompt, limit = self._recipe.prompt(role), self._recipe.max_tokens(role)
+        for batch in texts.batches():
+            tokens = Ragged.from_lists(self._leading_ids([prompt + text for text in batch] if prompt else batch, limit))
+            yield self._cut(tokens, limit), int((tokens.lengths > limit).sum())
+
+    def prompt_length(self, role: Role) -> int:
+        """Leading tokens that pooling skips."""
+        prompt = self._recipe.prompt(role)
+        if self._recipe.pools_prompt or not prompt:
+            return 0
+        ids = self._backend.encode(prompt).ids
+        return len(ids) - (ids[-1] in self._special_ids)
+
+    def _leading_ids(self, texts: list[str], limit: int) -> list[list[int]]:
+        reach = (limit + _MARGIN) * _CHARACTERS_PER_TOKEN
+        starts = [text[:end] if (end := text.find(" ", reach)) > 0 else text for text in texts]
+        ids = self._ids(starts)
+        short = [i for i, text in enumerate(texts) if starts[i] is not text and len(ids[i]) <= limit + _MARGIN]
+        for index, whole in zip(short, self._ids([texts[index] for index in short]), strict=True):
+            ids[index] = whole
+        return ids
+
+    def _ids(self, texts: list[str]) -> list[list[int]]:
+        return [encoding.ids or [self._filler] for encoding in self._backend.encode_batch_fast(texts)]
+
+    def _cut(self, tokens: Ragged, limit: int) -> Ragged:
+        """Keep the start of each text, and the special tokens that close it."""
+        lengths = np.minimum(tokens.lengths, limit)
+        cut = Ragged.from_lengths(tokens.values[spans(tokens.offsets[:-1], lengths)], lengths)
+        for back in range(1, self._num_closing + 1):
+            cut.values[cut.offsets[1:] - back] = tokens.values[tokens.offsets[1:] - back]
+        return cut

@@ -1,0 +1,120 @@
+"""Every setting, as one typed tree. `None` means automatic: `defaults.py` decides, and `config.toml` records it."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+Pooling = Literal["mean", "cls", "lasttoken", "max", "mean_sqrt_len_tokens", "weightedmean"]
+Metric = Literal["nDCG@10", "RR@10", "R@100", "R@1000", "AP", "AUC"]
+Length = Annotated[int, Field(ge=4)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+class DataSettings(Section):
+    path: str | None = None
+    """The data set, as given to `--data`."""
+    min_grade: PositiveInt = 1
+    """The lowest judgment that makes a passage relevant."""
+    dev_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    """Share of the training queries held out, up to 1,000, where the data has no dev split."""
+
+
+class ModelSettings(Section):
+    name: str | None = None
+    """A Hugging Face or sentence-transformers model, by name or folder, as given to `--model`."""
+    passage_tokens: Length | None = None
+    """Passages are cut at this length. Automatic: the model's own limit, in a run at most 256."""
+    query_tokens: Length | None = None
+    """Queries are cut at this length. Automatic: as passages."""
+    pooling: Pooling | None = None
+    """Automatic: the model's own; without one, `mean`, or `lasttoken` for a decoder."""
+    similarity: Literal["cosine", "dot"] | None = None
+    """Automatic: the model's own, else `cosine`."""
+    query_prompt: str | None = None
+    """Text put before each query. Automatic: the model's own."""
+    passage_prompt: str | None = None
+    """Text put before each passage. Automatic: the model's own."""
+    scoring: Literal["single"] = "single"
+    """One vector for each text."""
+
+
+class TrainSettings(Section):
+    steps: PositiveInt | None = None
+    """Updates in all. Automatic: three passes over the queries, and at least 100."""
+    batch_size: PositiveInt = 32
+    """Queries per update, over all ranks."""
+    negatives: PositiveInt = 1
+    """Hard negatives per query per step."""
+    draw: Literal["rank", "uniform"] = "rank"
+    """How negatives are drawn from a query's list: favouring the top ranks, or evenly."""
+    loss: Literal["infonce", "pairwise"] = "infonce"
+    """`infonce` contrasts with every passage of the batch, `pairwise` with each of the query's own negatives."""
+    temperature: PositiveFloat | None = None
+    """Scores are divided by this. Automatic: 0.05 for cosine, 1 for dot products."""
+    lr: PositiveFloat | None = None
+    """Peak learning rate. Automatic: from the model's size."""
+    lr_warmup_steps: NonNegativeInt | None = None
+    """Steps over which the rate rises; it then falls linearly. Automatic: a tenth of the steps, at most 5,000."""
+    weight_decay: NonNegativeFloat = 0.01
+    """On matrices, not on biases and norms."""
+    max_grad_norm: PositiveFloat = 1.0
+    """Gradients are clipped to this norm."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Replaces every dropout rate of the model while it trains."""
+    warm_start_steps: NonNegativeInt | None = None
+    """Steps on BM25 negatives before any checkpoint is mined. Automatic: a tenth of the steps."""
+    checkpoint_every: PositiveInt | None = None
+    """Automatic: a tenth of the steps, at most 5,000."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """`auto` is bf16 where the device has it, fp16 with loss scaling on older GPUs, else fp32."""
+    token_budget: PositiveInt | None = None
+    """Tokens whose activations a rank holds at once; a larger batch uses gradient caching. Automatic: from memory."""
+    activation_checkpointing: bool = False
+    """Recompute each layer in the backward pass, for when one long text does not fit."""
+
+
+class MiningSettings(Section):
+    source: Literal["ance", "bm25", "random"] = "ance"
+    """Where negatives come from: the model itself, or a baseline."""
+    depth: Annotated[int, Field(ge=1, le=10_000)] = 200
+    """Negatives kept per query."""
+    lag: NonNegativeInt | None = None
+    """Adopt each generation exactly this many checkpoints after its source, reproducibly. Unset: when it appears."""
+    max_staleness: NonNegativeInt | None = None
+    """Without a lag, the trainer waits rather than use negatives older than this. Automatic: three checkpoints."""
+    precision: Literal["auto", "exact"] = "auto"
+    """`auto` mines with the fastest arithmetic that passes the overlap check; `exact` with float32."""
+    metric: Metric = "nDCG@10"
+    """The dev metric that picks the best model."""
+    queries: Literal["all", "next"] = "all"
+    """`next` mines only the queries that the trainer can reach while the generation is in use."""
+    partial: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Re-encode only the passages that lately ranked high, and this share of the rest. Unset: the whole corpus."""
+    shard_size: PositiveInt | None = None
+    """Passages encoded and searched at a time. Automatic: 100,000 on a CPU, 1,000,000 on a GPU."""
+    token_budget: PositiveInt | None = None
+    """Tokens per encoding batch. Automatic: from the device."""
+
+
+class MachineSettings(Section):
+    trainer_ranks: PositiveInt | None = None
+    """Trainer processes that `ance run` starts, one per GPU. Automatic: half the GPUs, or one."""
+    inferencer_ranks: PositiveInt | None = None
+    """Inferencer processes that `ance run` starts. Automatic: the other GPUs, or one."""
+    hung_after: PositiveFloat = 900
+    """Seconds without progress, outside a declared wait, after which a service counts as hung."""
+
+
+class Settings(Section):
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Decides the order of the queries, every draw and the dropout."""
+    data: DataSettings = Field(default_factory=DataSettings)
+    model: ModelSettings = Field(default_factory=ModelSettings)
+    train: TrainSettings = Field(default_factory=TrainSettings)
+    mining: MiningSettings = Field(default_factory=MiningSettings)
+    machine: MachineSettings = Field(default_factory=MachineSettings)

@@ -1,0 +1,1 @@
+"""The training service. Start reading at `loop.py`."""

@@ -1,0 +1,61 @@
+"""The update rule and its schedule. The rate is a function of the step, so a resumed run cannot restart it."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from ..shared.settings import TrainSettings
+
+
+def learning_rate(settings: TrainSettings, step: int) -> float:
+    assert settings.lr and settings.steps and settings.lr_warmup_steps is not None
+    if step < settings.lr_warmup_steps:
+        return settings.lr * (step + 1) / settings.lr_warmup_steps
+    return settings.lr * (settings.steps - step) / (settings.steps - settings.lr_warmup_steps)
+
+
+class Optimizer:
+    def __init__(self, model: nn.Module, settings: TrainSettings, scale_loss: bool) -> None:
+        self._settings = settings
+        self._parameters = {name: value for name, value in model.named_parameters() if value.requires_grad}
+        groups = [
+            {"params": [p for p in self._parameters.values() if p.ndim > 1], "weight_decay": settings.weight_decay},
+            {"params": [p for p in self._parameters.values() if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self._rule = torch.optim.AdamW(groups, fused=True)
+        self._scale_loss = scale_loss
+        self.loss_scale = 2.0**14 if scale_loss else 1.0  # keeps fp16 gradients from vanishing
+
+    def step(self, step: int) -> float:
+        """Apply the gradients, unless they are not finite. Returns their norm."""
+        gradients = [value.grad for value in self._parameters.values() if value.grad is not None]
+        norm = nn.utils.get_total_norm(gradients).item() / self.loss_scale
+        if math.isfinite(norm):
+            factor = min(1.0, self._settings.max_grad_norm / (norm + 1e-6)) / self.loss_scale
+            if factor != 1.0:
+                torch._foreach_mul_(gradients, factor)
+            for group in self._rule.param_groups:
+                group["lr"] = learning_rate(self._settings, step)
+            self._rule.step()
+        if self._scale_loss:
+            self.loss_scale *= 0.5 if not math.isfinite(norm) else 2.0 if step % 1000 == 999 else 1.0
+        self.discard_gradients()
+        return norm
+
+    def discard_gradients(self) -> None:
+        self._rule.zero_grad()
+
+    def state(self) -> dict[str, Tensor]:
+        tensors = {"loss_scale": torch.tensor(self.loss_scale)}
+        for name, parameter in self._parameters.items():
+            tensors |= {f"{name}/{key}": value for key, value in self._rule.state.get(parameter, {}).items()}
+        return tensors
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        if self._scale_loss and tensors["loss_scale"] != 1:
+            self.loss_scale = tensors["loss_scale"].item()
+        for path, value in tensors.items():
+            name, _, key = path.rpartition("/")
+            if name:
+                self._rule.state[self._parameters[name]][key] = value.to(self._parameters[name].device, copy=True)
