@@ -45,6 +45,6 @@ def settings_for(run: Run, options: Options) -> Settings:
             raise UserError(f"{run.root} was made with {was}, not {value}. Leave that setting out, or start a new run.")
     if (options.get("train.steps") or stored["train.steps"]) < stored["train.steps"]:
         raise UserError(
-            f"{run.root} has train.steps={stored['train.steps']}, which can only be raised. Raise it, or start a new run."
+            f"{run.root} has train.steps={stored['train.steps']}, which cannot be lowered. Start a new run instead."
         )
     return settings_from(stored | {key: value for key, value in options.items() if value is not None})

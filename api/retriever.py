@@ -33,7 +33,7 @@ class Hit:
 
 
 class Retriever:
-    """A loaded model. The corpus is encoded at the first search and kept, unless the model was exported with an index."""
+    """A loaded model. Unless it was exported with an index, the first search encodes the corpus and keeps it."""
 
     def __init__(self, model: str | Path, data: str | Path | None = None, settings: Options | None = None) -> None:
         self._settings = settings_from(gather_options(data=data, model=model, settings=settings))
@@ -77,7 +77,7 @@ class Retriever:
 
 
 def load(model: str | Path, data: str | Path | None = None, *, settings: Options | None = None) -> Retriever:
-    """Load a Hub model, a folder, an export or a run's best model. `data` is the corpus to search, if it brings none."""
+    """Load a Hub model, a folder, an export or a run's best model. `data` is the corpus to search."""
     return Retriever(model, data, settings)
 
 

@@ -1,5 +1,6 @@
 """The inferencer: take a checkpoint, search the corpus with it, publish its negatives and its dev scores."""
 
+import functools
 import time
 from collections.abc import Callable
 
@@ -29,7 +30,7 @@ def mine_checkpoints(service: Service, ranks: Ranks) -> None:
     with watching(run.checkpoints) as sleep:
         while task := ranks.from_leader(_next_task(service, agenda, sleep) if service.is_leader else None):
             if ranks.size == 1:
-                run.patiently(lambda: carry_out(task))
+                run.patiently(functools.partial(carry_out, task))
             else:  # ranks cannot go back alone; they crash together and resume from their shards
                 carry_out(task)
     if service.is_leader:

@@ -9,7 +9,7 @@ import numpy as np
 from ..shared.data.ragged import load_array, spans
 from ..shared.encoder.model import Encoding
 from ..shared.encoder.saved import load_encoder, load_weights
-from ..shared.errors import UserError
+from ..shared.errors import Diverged
 from ..shared.metrics import score_ranking
 from ..shared.prepared import Prepared
 from ..shared.ranking import NOTHING, Ranking
@@ -52,7 +52,7 @@ class Refresher:
             if not is_plain and self._backend and self._backend.is_approximate:
                 self._service.remember(self._backend_key(task), asdict(plain) | {"overlap": None})
                 raise  # on all ranks alike, the next start mines in float32
-            raise UserError(f"At step {task.step} {error}. Start a new run with a lower train.lr.") from None
+            raise Diverged(f"at step {task.step} {error}") from None
 
     def _refresh(self, task: Task, backend: Backend) -> Result | None:
         data, mining = self.data, task.settings.mining
@@ -122,7 +122,7 @@ class Refresher:
                 take_in(path, searches)
 
     def _mining_backend(self, task: Task) -> Backend:
-        """Chosen when the service first needs it. With a lag the first choice stands, or a restart could mine otherwise."""
+        """Chosen when first needed. With a lag the first choice stands, or a restart could mine otherwise."""
         if self._backend is None:
             stored = self._service.recall(self._backend_key(task)) if self._service.is_leader else None
             if stored and (task.settings.mining.lag is not None or stored["overlap"] is None):

@@ -27,7 +27,7 @@ class Search:
     ) -> None:
         nothing = Ragged.from_lengths(np.zeros(0, np.int32), np.zeros(len(vectors), int))
         self.vectors, self._positives, self._excluded = vectors, positives or nothing, excluded or nothing
-        self.hits = np.full((len(vectors), depth), _pack(np.float32([-np.inf]), np.array([NOTHING])))
+        self.hits = np.full((len(vectors), depth), _pack(np.full(1, -np.inf, np.float32), np.array([NOTHING])))
         self.positive_scores = np.full(len(self._positives.values), -np.inf, np.float32)
 
     @classmethod

@@ -73,7 +73,7 @@ def _trainer(trainer: Status) -> str:
     negatives = (
         f"generation {trainer['generation']}, {trainer['staleness']} steps stale"
         if trainer["generation"]
-        else "warm start"
+        else "no mined negatives"
     )
     loss = "not finite" if trainer["loss"] is None else f"{trainer['loss']:.3f}"
     return f"loss {loss}, {1 / trainer['seconds_per_step']:.3g} steps/s, {negatives}"

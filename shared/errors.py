@@ -11,3 +11,8 @@ class Damaged(Exception):
 
 class CrashLoop(Exception):
     """The supervisor has given up on a service that keeps crashing."""
+
+
+class Diverged(UserError):
+    def __init__(self, symptom: str) -> None:
+        super().__init__(f"Training diverged: {symptom}. Start a new run with a lower train.lr.")

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from ..shared.encoder.saved import load_weights, save_files, size_of, weight_files
-from ..shared.errors import Damaged, UserError
+from ..shared.errors import Damaged, Diverged
 from ..shared.run.directory import OPTIMIZER
 from ..shared.run.history import History
 from ..shared.run.publish import Published, discard, publish, set_aside, sweep
@@ -89,9 +89,7 @@ class Checkpoints:
     def _write(self, meta: dict[str, Any]) -> None:
         # Through numpy: torch would start a second team of threads beside the one that trains.
         if not all(_is_finite(tensor) for tensors in self._copies.values() for tensor in tensors.values()):
-            raise UserError(
-                f"Training diverged: the weights of step {meta['step']} are not finite. Start a new run with a lower train.lr."
-            )
+            raise Diverged(f"the weights of step {meta['step']} are not finite")
         path, files = self._run.checkpoint(meta["step"]), self._learner.encoder.files | self._copies
 
         def write() -> str:

@@ -20,7 +20,7 @@ from ..shared.data.store import Tokens
 from ..shared.encoder.batch import by_token_budget, to_device
 from ..shared.encoder.kernels import has_bf16
 from ..shared.encoder.model import Encoder
-from ..shared.errors import UserError
+from ..shared.errors import Diverged, UserError
 from ..shared.ranks import Ranks
 from ..shared.settings import Settings
 from .drawing import Examples
@@ -46,8 +46,9 @@ class Learner:
         if ranks.size > 1:
             # Looking for unused parameters also keeps DDP from reordering its buckets after the first step, which would
             # make a resumed run add the ranks' gradients in another order.
-            options = {"broadcast_buffers": False, "find_unused_parameters": True, "gradient_as_bucket_view": True}
-            self._model = DistributedDataParallel(encoder, process_group=ranks.group, **options)
+            self._model = DistributedDataParallel(
+                encoder, process_group=ranks.group, find_unused_parameters=True, broadcast_buffers=False
+            )
         self._num_failed = 0
 
     def learn(self, examples: Examples, step: int) -> dict[str, float | None]:
@@ -58,9 +59,7 @@ class Learner:
             return {"loss": loss.item(), "grad_norm": norm}
         self._num_failed += 1
         if self._num_failed >= MAX_FAILED_UPDATES:
-            raise UserError(
-                f"Training diverged: no finite gradient since step {step + 1 - self._num_failed}. Start a new run with a lower train.lr."
-            )
+            raise Diverged(f"no gradient has been finite since step {step + 1 - self._num_failed}")
         return {"loss": None, "grad_norm": None}
 
     def backpropagate(self, examples: Examples, step: int) -> Tensor:

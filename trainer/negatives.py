@@ -26,7 +26,7 @@ class Negatives:
         self.current = Generation.load(bm25)
 
     def make_ready(self, step: int, while_waiting: Callable[[], None]) -> bool:
-        """Adopt the generation for this step, on all ranks at once. Returns False if the service should stop instead."""
+        """Adopt the generation for this step, on all ranks at once. Returns False if asked to stop instead."""
         if self._poll(step, always=False) and not self._is_ready(step):
             source = self._schedule.source_at(step) if self._schedule.lag is not None else None
             reason = f"the negatives of step {source}" if source is not None else "fresher negatives"
@@ -73,7 +73,7 @@ class Negatives:
         return None
 
     def _check_own_checkpoints(self) -> None:
-        """The inferencer cannot mine a damaged checkpoint, so waiting would be for ever. Resuming rolls back past it."""
+        """The inferencer cannot mine a damaged checkpoint, so the wait would never end. A restart rolls back."""
         if self._service.is_leader:
             listing = self._service.run.listing(self._service.run.checkpoints)
             reported = self._service.damage_seen_by_peer()

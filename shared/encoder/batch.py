@@ -45,7 +45,7 @@ class Batch:
             ids[spans(np.cumsum(widths) - widths, lengths)] = tokens.values
             for start, stop in bounds:
                 mask = np.arange(lengths[start]) < lengths[start:stop, None]
-                blocks.append(Block(*mask.shape, None if mask.all() else to_device(mask, device)))
+                blocks.append(Block(len(mask), mask.shape[1], None if mask.all() else to_device(mask, device)))
         offsets = np.concatenate([[0], np.cumsum(widths)])
         ids, positions = to_device(np.stack([ids, spans(np.zeros_like(widths), widths)]), device)
         return cls(ids, positions, blocks, to_device(offsets.astype(np.int32), device), offsets[:-1], lengths)

@@ -17,7 +17,7 @@ def single_tokens(batch: Batch, modes: tuple[str, ...], skipped: np.ndarray) -> 
 
 
 def pool(hidden: Tensor, batch: Batch, modes: tuple[str, ...], skipped: np.ndarray) -> Tensor:
-    """hidden [tokens, width] -> [texts, modes * width]. `skipped` counts the prompt tokens to leave out of each text."""
+    """hidden [tokens, width] -> [texts, modes * width]. `skipped` counts the prompt tokens to leave out."""
     pooled, hidden = [], hidden.float()
     for mode in modes:
         first, counts = _span(mode, batch.lengths, skipped)

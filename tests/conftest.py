@@ -1,0 +1,53 @@
+import shutil
+
+import psutil
+import pytest
+from hypothesis import settings
+from toys import QUICK, ance, flags, make_data, make_model
+
+from ance import api
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def no_process_outlives_its_test():
+    yield
+    for child in psutil.Process().children(recursive=True):
+        if any("ance." in part for part in child.cmdline() if child.status() != psutil.STATUS_ZOMBIE):
+            child.kill()
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    return make_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    return make_data(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture
+def prepare(tmp_path, data, model):
+    def prepared(name="run", data=data, model=model, **settings):
+        changes = {key.replace("__", "."): value for key, value in settings.items()}
+        api.prepare(tmp_path / name, data=data, model=model, settings=QUICK | changes)
+        return tmp_path / name
+
+    return prepared
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory, data, model):
+    """A whole run that has learnt its task. Tests only read it."""
+    run = tmp_path_factory.mktemp("finished") / "run"
+    longer = {"train.steps": 300, "train.checkpoint_every": 50, "train.batch_size": 32, "mining.max_staleness": 60}
+    ance("run", run, "--data", data, "--model", model, *flags(QUICK | longer | {"mining.precision": "exact"}))
+    return run
+
+
+@pytest.fixture
+def copy_of_finished(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "copy")
