@@ -12,7 +12,7 @@ from ..shared.run.directory import Run, without_optimizer
 from ..shared.run.history import History
 from ..shared.run.publish import Published
 from ..shared.settings import DataSettings, ModelSettings
-from .preparing import describe_data
+from .parts import describe_data
 
 if TYPE_CHECKING:
     from ..shared.encoder.model import Encoder

@@ -8,14 +8,17 @@ import torch
 from torch import Tensor
 
 from ..shared.data.ragged import Ragged
-from ..shared.encoder.kernels import HalfGPUKernels, Kernels, OneDNNKernels, has_bf16
+from ..shared.encoder.int8 import Int8Kernels
+from ..shared.encoder.kernels import HalfGPUKernels, Kernels, OneDNNKernels, has_bf16, has_onednn
 from ..shared.encoder.model import Encoder, Encoding
+from ..shared.prepared import Prepared
 from ..shared.settings import MiningSettings
 from .index import IndexKind, build_index, fastest_index, plain_index
 
 MIN_OVERLAP = 0.90
 OVERLAP_DEPTH = 200
 _NUM_QUERIES, _NUM_PASSAGES = 128, 512
+_CALIBRATION_TOKENS = 2500
 _MIN_TOKENS_TO_COMPILE = 50_000_000  # compiling takes seconds, which a smaller corpus does not win back
 
 logger = logging.getLogger(__name__)
@@ -38,6 +41,10 @@ class Backend:
     def encoding(self, encoder: Encoder, sample: "Sample", token_budget: int | None = None) -> Encoding:
         if self.arithmetic == "fp32":
             return Encoding(encoder, None, token_budget)
+        if self.arithmetic == "int8":
+            encoding = Encoding(encoder, Int8Kernels(), token_budget)
+            encoding.calibrate(sample.for_calibration())
+            return encoding
         dtype = torch.float16 if self.arithmetic == "fp16" else torch.bfloat16
         kernels: Kernels = OneDNNKernels(dtype)
         if encoder.device.type == "cuda":
@@ -53,6 +60,11 @@ class Sample:
     passages: Ragged
     corpus_size: int
 
+    @classmethod
+    def of(cls, data: Prepared) -> "Sample":
+        queries, passages = cls.rows(len(data.train), data.corpus.distinct)
+        return cls(data.tokens.train.take(queries), data.tokens.passages.take(passages), len(data.corpus.distinct))
+
     @staticmethod
     def rows(num_queries: int, distinct: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rng = np.random.default_rng(0)
@@ -62,6 +74,13 @@ class Sample:
     @property
     def num_corpus_tokens(self) -> float:
         return self.passages.lengths.mean() * self.corpus_size
+
+    def for_calibration(self) -> Ragged:
+        """Some thousands of tokens of passages, and a few queries."""
+        count = max(1, int(np.searchsorted(np.cumsum(self.passages.lengths), _CALIBRATION_TOKENS)))
+        return Ragged.join(
+            [self.passages.take(np.arange(count)), self.queries.take(np.arange(min(32, len(self.queries))))]
+        )
 
     def top(self, encoding: Encoding, index: IndexKind) -> np.ndarray:
         """The same share of the sample as 200 is of the corpus: a fixed 200 of so few would be too easy to match."""
@@ -97,4 +116,5 @@ def overlap(expected: np.ndarray, found: np.ndarray) -> float:
 def _candidates(encoder: Encoder) -> list[str]:
     """Fastest first."""
     device = encoder.device
-    return ["bf16"] * has_bf16(device) + ["fp16"] * (device.type == "cuda")
+    has_int8 = device.type == "cpu" and has_onednn() and encoder.is_packed
+    return ["int8"] * has_int8 + ["bf16"] * has_bf16(device) + ["fp16"] * (device.type == "cuda")

@@ -33,10 +33,7 @@ class Refresher:
         self._service, self._ranks, self._work = service, ranks, Work(service.run)
         self.data = data = Prepared.open(service.run, verify=service.is_leader)
         self._encoder = load_encoder(data.model, ranks.device)
-        queries, passages = Sample.rows(len(data.train), data.corpus.distinct)
-        self._sample = Sample(
-            data.tokens.train.take(queries), data.tokens.passages.take(passages), len(data.corpus.distinct)
-        )
+        self._sample = Sample.of(data)
         self._backend: Backend | None = None
         self._token_budget: int | None = None
         self._num_encoded = 0

@@ -1,16 +1,24 @@
 """BM25 on bm25s: the negatives of the warm start, and the baseline that a trained model has to beat."""
 
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Callable
 
-import bm25s
 import numpy as np
 import Stemmer
-from bm25s.stopwords import STOPWORDS_EN
 
 from .data.store import Corpus, Split
 from .ranking import Ranking
+
+# If bm25s finds JAX it starts it, and JAX takes three quarters of the GPU. Numba is only slow to import.
+_HIDDEN = {"jax", "numba"} - set(sys.modules)
+sys.modules.update(dict.fromkeys(_HIDDEN))  # type: ignore
+try:
+    import bm25s
+finally:
+    for _name in _HIDDEN:
+        del sys.modules[_name]
 
 K1, B = 1.2, 0.75
 
@@ -18,7 +26,7 @@ K1, B = 1.2, 0.75
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0002ffff"
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile("[\\w\u0300-\u036f\u0900-\u0963\u0966-\u0dff\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]+")  # with marks
-_STOPWORDS = frozenset(STOPWORDS_EN)
+_STOPWORDS = frozenset(bm25s.stopwords.STOPWORDS_EN)
 
 
 class BM25:

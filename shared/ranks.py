@@ -1,7 +1,9 @@
 """The processes of one service, as `torchrun` or the supervisor started them. One process needs no process group."""
 
 import contextlib
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -47,6 +49,7 @@ class Ranks:
 
 def default_device() -> torch.device:
     if not torch.cuda.is_available():
+        _keep_freed_memory()
         return torch.device("cpu")
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
     torch.cuda.set_device(device)
@@ -75,3 +78,11 @@ def make_deterministic() -> None:
 def describe(device: torch.device) -> str:
     """The kind of processor, for choices that hold only on it."""
     return torch.cuda.get_device_name(device) if device.type == "cuda" else torch.backends.cpu.get_cpu_capability()
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns large blocks to the kernel at once, so each layer would pay page faults for its activations."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 512 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)

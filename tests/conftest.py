@@ -1,3 +1,4 @@
+import contextlib
 import shutil
 
 import psutil
@@ -15,8 +16,9 @@ settings.load_profile("quick")
 def no_process_outlives_its_test():
     yield
     for child in psutil.Process().children(recursive=True):
-        if any("ance." in part for part in child.cmdline() if child.status() != psutil.STATUS_ZOMBIE):
-            child.kill()
+        with contextlib.suppress(psutil.Error):
+            if any("ance." in part for part in child.cmdline()):
+                child.kill()
 
 
 @pytest.fixture(scope="session")

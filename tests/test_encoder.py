@@ -73,6 +73,7 @@ def test_their_pooling_prompts_and_head_are_kept(pooling, include_prompt, model,
     assert_same_vectors(encoder, save(encoder, tmp_path / "ours"))
 
 
+@pytest.mark.hub
 def test_a_hub_model_loads_by_name():
     name, texts = "sentence-transformers/all-MiniLM-L6-v2", ["A short text.", "Naïve 北京 " * 200]
     np.testing.assert_allclose(api.load(name).encode(texts), SentenceTransformer(name).encode(texts), atol=1e-5)
@@ -83,6 +84,7 @@ def tokenizers():
     return load(TINY, passage_tokens=8).tokenizer, transformers.AutoTokenizer.from_pretrained(TINY)
 
 
+@pytest.mark.hub
 @given(
     st.lists(
         st.lists(

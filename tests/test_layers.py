@@ -54,3 +54,8 @@ def test_quick_commands_do_not_import_torch(arguments, finished):
 
 def test_the_settings_page_is_current():
     assert (ROOT / "docs/settings.md").read_text() == settings_reference(), "run: ance settings > docs/settings.md"
+
+
+def test_bm25_does_not_start_jax(tmp_path):
+    (tmp_path / "jax.py").write_text("raise SystemExit('JAX would take the GPU')")
+    subprocess.run([sys.executable, "-c", "import ance.shared.bm25"], cwd=tmp_path, check=True)

@@ -1,6 +1,6 @@
 """The trainer's side of `checkpoints/`: resuming, publishing in the background, and pruning."""
 
-import logging
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,6 @@ from ..shared.run.service import Service
 from ..shared.schedule import Schedule
 from ..shared.settings import Settings
 from .learner import Learner
-
-logger = logging.getLogger(__name__)
 
 
 class Checkpoints:
@@ -87,6 +85,7 @@ class Checkpoints:
             self._writing.result()
 
     def _write(self, meta: dict[str, Any]) -> None:
+        started = time.thread_time()
         # Through numpy: torch would start a second team of threads beside the one that trains.
         if not all(_is_finite(tensor) for tensors in self._copies.values() for tensor in tensors.values()):
             raise Diverged(f"the weights of step {meta['step']} are not finite")
@@ -98,8 +97,8 @@ class Checkpoints:
             return Published.open(path).digest
 
         self._ancestors.append(self._run.patiently(write))
-        self._service.log("checkpoint", step=meta["step"])
         self._run.patiently(self._prune)
+        self._service.log("checkpoint", step=meta["step"], cpu_seconds=round(time.thread_time() - started, 4))
 
     def _prune(self) -> None:
         oldest, scored = self._history.oldest_step_in_use(self._settings), self._history.scores()

@@ -25,16 +25,35 @@ def attend(qkv: Tensor, batch: Batch, num_heads: int, dropout: float) -> Tensor:
     contexts = []
     for block, part in batch.split(qkv):
         query, key, value = part.permute(2, 0, 3, 1, 4)  # [texts, heads, length, head width]
-        mask = None if block.mask is None else block.mask[:, None, None, :]
         if qkv.is_cuda:
-            context = functional.scaled_dot_product_attention(query, key, value, mask, dropout, scale=1.0)
-        else:  # at these lengths, plain products beat the CPU's fused kernel
-            scores = query @ key.mT
-            if mask is not None:
-                scores += torch.where(mask, 0.0, -torch.inf).to(scores.dtype)
-            context = drop(scores.softmax(-1), dropout) @ value
+            context = _attend_with_softmax(query, key, value, block.mask, dropout)
+        else:
+            context = _attend_without_shift(query, key, value, block.mask, dropout)
         contexts.append(context.transpose(1, 2).reshape(block.num_texts * block.length, -1))
-    return torch.cat(contexts) if contexts[1:] else contexts[0]
+    return torch.cat([*contexts, qkv.new_zeros(batch.num_spare, contexts[0].shape[1])])
+
+
+def _attend_with_softmax(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
+    mask = None if mask is None else mask[:, None, None, :]
+    return functional.scaled_dot_product_attention(query, key, value, mask, dropout, scale=1.0)
+
+
+def _attend_without_shift(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
+    """Softmax subtracts each row's maximum only to stay in range, and on a CPU that takes longer than both products.
+
+    So this leaves it out, divides the narrow result instead of the square of weights, and checks the range afterwards.
+    """
+    weights = (query @ key.mT).exp_()
+    if mask is None:
+        totals, real_value = weights.sum(-1, keepdim=True), value
+    else:
+        is_real = mask[:, None, :, None].to(value.dtype)
+        totals, real_value = weights @ is_real, value * is_real
+    lowest, highest = totals.aminmax()
+    limit = 1e15 if weights.requires_grad else 1e35  # gradients are divided by the totals, and must not vanish
+    if value.dtype == torch.float16 or not 1 / limit < lowest.item() <= highest.item() < limit:
+        return _attend_with_softmax(query, key, value, mask, dropout)
+    return drop(weights, dropout) @ real_value / totals
 
 
 def drop(values: Tensor, rate: float) -> Tensor:

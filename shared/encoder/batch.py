@@ -15,6 +15,7 @@ from torch import Tensor
 from ..data.ragged import Ragged, spans
 
 _PADDING_PER_BLOCK = {"cpu": 48, "cuda": 4096}  # tokens that cost about as much as the calls for one more block
+_ROW_STEP = 64  # oneDNN generates code for each shape that it meets, so rows come in few lengths
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Batch:
     ids: Tensor  # [tokens]
     positions: Tensor  # [tokens]
     blocks: list[Block]  # empty if unpadded
+    num_spare: int  # tokens after the last block
     offsets: Tensor  # [texts + 1]
     starts: np.ndarray  # [texts]: the same, on the host
     lengths: np.ndarray  # [texts], without padding
@@ -47,12 +49,17 @@ class Batch:
                 mask = np.arange(lengths[start]) < lengths[start:stop, None]
                 blocks.append(Block(len(mask), mask.shape[1], None if mask.all() else to_device(mask, device)))
         offsets = np.concatenate([[0], np.cumsum(widths)])
-        ids, positions = to_device(np.stack([ids, spans(np.zeros_like(widths), widths)]), device)
-        return cls(ids, positions, blocks, to_device(offsets.astype(np.int32), device), offsets[:-1], lengths)
+        num_spare = 0 if unpadded or len(ids) < _ROW_STEP else -len(ids) % _ROW_STEP
+        row = np.zeros((2, len(ids) + num_spare), np.int64)
+        row[:, : len(ids)] = ids, spans(np.zeros_like(widths), widths)
+        ids, positions = to_device(row, device)
+        return cls(
+            ids, positions, blocks, num_spare, to_device(offsets.astype(np.int32), device), offsets[:-1], lengths
+        )
 
     def split(self, row: Tensor) -> Iterator[tuple[Block, Tensor]]:
         """[tokens, ...] as one [texts, length, ...] for each block."""
-        parts = row.split([block.num_texts * block.length for block in self.blocks]) if self.blocks[1:] else [row]
+        *parts, _ = row.split([*(block.num_texts * block.length for block in self.blocks), self.num_spare])
         for block, part in zip(self.blocks, parts, strict=True):
             yield block, part.unflatten(0, (block.num_texts, block.length))
 

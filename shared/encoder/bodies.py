@@ -120,7 +120,7 @@ class PackedBody:
             torch.cat([getattr(query, n) * scale, getattr(key, n), getattr(value, n)]) for n in ("weight", "bias")
         )
         return Layer(
-            qkv=kernels.product(weight, bias),
+            qkv=kernels.product_for_attention(weight, bias),
             mix=kernels.product(mix.weight, mix.bias),  # type: ignore
             mix_norm=kernels.add_and_norm(layer.get_submodule(names.mix_norm)),
             up=kernels.product(up.weight, up.bias, gelu=True),  # type: ignore

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from .kernels import Kernels, Product, has_bf16
 
-_SMOOTHING = 0.6  # 0 leaves each channel's range in the activations, 1 moves it all into the weights
-_HEADROOM = 1.0
+_SMOOTHING = 0.8  # 0 leaves each channel's range in the activations, 1 moves it all into the weights
 
 
 class Int8Kernels(Kernels):
@@ -19,7 +18,10 @@ class Int8Kernels(Kernels):
         super().__init__(torch.bfloat16 if has_bf16(torch.device("cpu")) else torch.float32)
 
     def product(self, weight: Tensor, bias: Tensor, gelu: bool = False) -> Product:
-        return _Int8Product(weight, bias, gelu, self.dtype)
+        return _Int8Product(weight, bias, gelu, torch.float32)
+
+    def product_for_attention(self, weight: Tensor, bias: Tensor) -> Product:
+        return _Int8Product(weight, bias, False, self.dtype)
 
 
 class _Int8Product:
@@ -31,7 +33,9 @@ class _Int8Product:
     def __call__(self, inputs: Tensor) -> Tensor:
         if self._packed is None:
             self._calibrate(inputs.float())
-        levels = torch.addcmul(self._shift, inputs, self._gain).clamp_(0, 255).to(torch.uint8)
+        is_scratch = self._weight.shape[0] < self._weight.shape[1]  # nothing else reads the feed-forward's wide middle
+        levels = torch.addcmul(self._shift, inputs, self._gain, out=inputs if is_scratch else None)
+        levels = levels.to(torch.int16).clamp_(0, 255).to(torch.uint8)  # the direct cast is not vectorised
         return torch.ops.onednn.qlinear_pointwise(
             levels, 1.0, 0, self._packed, self._steps, self._zeros, self._bias, 1.0, 0, self._dtype, *self._after
         )
@@ -40,7 +44,7 @@ class _Int8Product:
         low, high = inputs.amin(0), inputs.amax(0)
         centre, reach = (high + low) / 2, ((high - low) / 2).clamp(min=1e-3)
         smooth = reach**_SMOOTHING / self._weight.abs().amax(0).clamp(min=1e-5) ** (1 - _SMOOTHING)
-        self._gain = 127 / (smooth * (reach / smooth).max() * _HEADROOM)
+        self._gain = 127 / (smooth * (reach / smooth).max())
         self._shift = 128.5 - centre * self._gain  # the half turns the cast's truncation into rounding
         weight = self._weight / self._gain
         # Without VNNI, pairs of products are summed in 16 bits, which full-range weights would overflow.

@@ -27,6 +27,9 @@ class Kernels:
 
         return multiply
 
+    def product_for_attention(self, weight: Tensor, bias: Tensor) -> Product:
+        return self.product(weight, bias)
+
     def add_and_norm(self, norm: Any) -> Callable[[Tensor, Tensor], Tensor]:
         weight, bias = norm.weight.to(self.stream_dtype), norm.bias.to(self.stream_dtype)
         return functools.partial(_add_and_norm, weight=weight, bias=bias, eps=norm.eps)

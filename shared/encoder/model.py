@@ -97,7 +97,7 @@ class Encoding:
     def __init__(self, encoder: Encoder, kernels: Kernels | None = None, token_budget: int | None = None) -> None:
         self.encoder = encoder
         width = encoder.backbone.config.hidden_size
-        self.token_budget = token_budget or (65_536 if encoder.device.type == "cuda" else max(1024, 786_432 // width))
+        self.token_budget = token_budget or (65_536 if encoder.device.type == "cuda" else max(2048, 524_288 // width))
         self.on_progress: Callable[[int], None] = lambda num_texts: None
         with torch.no_grad():
             self.body = encoder.body(kernels or exact_kernels(encoder.device))
@@ -118,6 +118,11 @@ class Encoding:
         if not vectors.sum().isfinite():
             raise FloatingPointError("the model gives vectors that are not finite")
         return vectors
+
+    @torch.no_grad()
+    def calibrate(self, tokens: Ragged) -> None:
+        """Show these texts, as one batch, to kernels that set their scales by the first batch they see."""
+        self.encoder.embed(self.body, tokens.take(np.argsort(-tokens.lengths)), np.zeros(len(tokens), int))
 
     def texts(self, texts: Strings, role: Role, for_scoring: bool = True) -> Tensor:
         return self(self.encoder.tokenizer(texts, role), role, for_scoring=for_scoring)

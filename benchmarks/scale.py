@@ -1,0 +1,178 @@
+"""What ance costs by itself: as the corpus grows, with a partial refresh, for checkpoints, and to start."""
+
+import argparse
+import contextlib
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import transformers
+from common import MINILM, TINY, hardware, print_table, read_beir, read_jsonl, timed, write_beir
+
+from ance import api
+from ance.api.parts import Parts
+from ance.inferencer.backend import overlap
+from ance.shared.options import settings_from
+from ance.shared.run.directory import Run
+from ance.shared.run.service import Service
+
+ANCE = [sys.executable, "-P", "-m", "ance.scripts"]
+
+
+def generated(folder: Path, data: Path, num_passages: int, num_queries: int) -> Path:
+    """Passages of 8 to 16 words, cut at random from MedQuAD's text; a query is four words of its passage."""
+    words, rng = " ".join(read_beir(data / "medquad")[0].values()).split(), np.random.default_rng(0)
+    cuts = zip(
+        rng.integers(len(words) - 20, size=(num_passages, 2)).tolist(),
+        rng.integers(4, 9, num_passages).tolist(),
+        strict=True,
+    )
+    texts = [" ".join(words[a : a + length] + words[b : b + length]) for (a, b), length in cuts]
+    queries = [(str(row), " ".join(texts[row].split()[2:6])) for row in range(num_queries)]
+    corpus = ((str(row), text) for row, text in enumerate(texts))
+    return write_beir(folder, corpus, queries, {"train": [(query, query, 1) for query, _ in queries]})
+
+
+def peak_memory(*commands: list[object]) -> list[float]:
+    """Run commands side by side. Returns each one's largest resident memory in MB, mapped files apart."""
+    processes = [psutil.Popen([*ANCE, *map(str, command)], stderr=subprocess.DEVNULL) for command in commands]
+    peaks = [0.0] * len(processes)
+    while any(process.poll() is None for process in processes):
+        for number, process in enumerate(processes):
+            with contextlib.suppress(psutil.Error):
+                memory = process.memory_info()
+                peaks[number] = max(peaks[number], (memory.rss - memory.shared) / 1e6)
+        time.sleep(0.05)
+    assert not any(process.returncode for process in processes)
+    return peaks
+
+
+def flags(**settings: object) -> list[str]:
+    return [f"--set={key.replace('__', '.')}={value}" for key, value in settings.items()]
+
+
+def megabytes(folder: Path) -> str:
+    return f"{sum(path.stat().st_size for path in folder.rglob('*')) / 1e6:,.0f} MB"
+
+
+def growth(data: Path, scratch: Path) -> None:
+    rows = []
+    for size in (100_000, 1_000_000):
+        run, folder = scratch / f"run-{size}", generated(scratch / f"data-{size}", data, size, 2000)
+        settings = flags(train__steps=2, train__checkpoint_every=1, train__warm_start_steps=1, mining__lag=0)
+        seconds, (preparing,) = timed(
+            lambda: peak_memory(["prepare", run, "--data", folder, "--model", TINY, *settings]), 1
+        )
+        memory = [preparing, *peak_memory(["trainer", run], ["inferencer", run])]
+        refresh = api.status(run)["refreshes"][1]["seconds"]
+        rows.append(
+            [
+                f"{size:,}",
+                f"{seconds:.0f} s",
+                f"{refresh:.0f} s",
+                " / ".join(f"{peak:,.0f}" for peak in memory),
+                megabytes(run / "data"),
+            ]
+        )
+    print_table(
+        "Growth, with 2,000 queries",
+        ["Passages", "Prepare", "Refresh", "MB: prepare / trainer / inferencer", "data/"],
+        rows,
+    )
+
+
+def partial(data: Path, scratch: Path) -> None:
+    """The reference is a brute-force search in float32 with the same checkpoint."""
+    run, folder = scratch / "partial", generated(scratch / "few-queries", data, 300_000, 50)
+    settings = {"train.steps": 50, "train.checkpoint_every": 10, "train.warm_start_steps": 10, "train.lr": 1e-4}
+    settings |= {"mining.lag": 0, "mining.partial": 0.05}
+    status = api.run(run, data=folder, model=TINY, settings=settings)
+    full, *later = [refresh for refresh in status["refreshes"] if refresh["generation"]]
+    dataset, model = read_beir(folder), api.load(run / f"checkpoints/step-{later[-1]['source_step']}")
+    listed = list(api.negatives(run))
+    scores = (
+        model.encode([dataset[1][row["query_id"]] for row in listed], "query") @ model.encode(dataset[0].values()).T
+    )
+    scores[range(len(listed)), [int(row["query_id"]) for row in listed]] = -np.inf
+    found = overlap(np.argsort(-scores)[:, :200], np.array([row["negative_ids"] for row in listed], int))
+    row = [
+        f"{full['seconds']:.1f} s",
+        f"{later[-1]['seconds']:.1f} s",
+        f"{full['seconds'] / later[-1]['seconds']:.1f}×",
+        f"{found:.2f}",
+    ]
+    print_table(
+        "Partial refresh: 300,000 passages, 50 queries, the third in a row",
+        ["Full", "Partial", "Ratio", "Overlap with float32"],
+        [row],
+    )
+
+
+def prepare(data: Path, scratch: Path) -> None:
+    rows, tokenizer = [], transformers.AutoTokenizer.from_pretrained(TINY).backend_tokenizer
+    for name, folder in (
+        ("MedQuAD", data / "medquad"),
+        ("200,000 short", generated(scratch / "short", data, 200_000, 2000)),
+    ):
+        corpus, queries, _ = read_beir(folder)
+        texts = [*corpus.values(), *queries.values()]
+        alone, _ = timed(
+            lambda: [len(tokenizer.encode_batch_fast(texts[i : i + 8192])) for i in range(0, len(texts), 8192)], 1
+        )
+        with Service(Run(scratch / name), "trainer").running() as service:
+            parts = Parts(service, settings_from({"data.path": str(folder), "model.name": TINY}))
+            parts.model()
+            ours, _ = timed(parts.tokens, 1)
+        rows.append([name, f"{alone:.1f} s", f"{ours:.1f} s", f"{ours / alone:.2f}×"])
+    print_table("Prepare, BM25 apart", ["Data", "Tokenizer alone", "Read, check, tokenise, publish", "Ratio"], rows)
+
+
+def overhead(data: Path, scratch: Path) -> None:
+    """All the time between steps that is not a wait for negatives, plus the CPU time of the thread that writes."""
+    rows = []
+    for model, steps in ((TINY, 400), (MINILM, 100)):
+        run = scratch / f"overhead-{steps}"
+        api.run(run, data=data / "nfcorpus", model=model, settings={"model.passage_tokens": 64, "train.steps": steps})
+        log, events = read_jsonl(run / "logs/steps.jsonl")[1:], read_jsonl(run / "logs/trainer.jsonl")
+        working, waiting = sum(step["seconds"] for step in log[1:]), sum(event.get("seconds", 0) for event in events)
+        between, writing = (
+            log[-1]["time"] - log[0]["time"] - working - waiting,
+            sum(event.get("cpu_seconds", 0) for event in events),
+        )
+        rows.append(
+            [
+                model,
+                f"{working / steps * 1000:.0f} ms",
+                steps // 10,
+                f"{between / working:.1%}",
+                f"{writing / working:.1%}",
+            ]
+        )
+    print_table(
+        "Trainer time lost", ["Model", "Step", "Steps a checkpoint", "Copying and adopting", "Background writing"], rows
+    )
+    seconds = [
+        timed(lambda: subprocess.run([*ANCE, *words], capture_output=True, check=True), 5)[0]
+        for words in (["--help"], ["status", run])
+    ]
+    print_table("Start-up", ["ance --help", "ance status"], [[f"{value:.2f} s" for value in seconds]])
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (prepare, overhead, partial, growth)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of benchmark data")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    options = parser.parse_args()
+    print(hardware())
+    for name in options.parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](options.data, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

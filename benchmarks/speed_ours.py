@@ -1,0 +1,82 @@
+"""ance's side of `speed.py`."""
+
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from common import timed
+
+from ance import api
+from ance.inferencer.backend import Sample, choose_backend
+from ance.inferencer.outputs import Outputs
+from ance.inferencer.refresh import Refresher
+from ance.inferencer.task import Task
+from ance.shared.encoder.saved import load_encoder
+from ance.shared.generation import Generation
+from ance.shared.prepared import Prepared
+from ance.shared.ranks import Ranks, default_device
+from ance.shared.run.directory import Run
+from ance.shared.run.publish import Published
+from ance.shared.run.service import Service
+from ance.trainer.drawing import draw_examples
+from ance.trainer.learner import Learner
+
+
+def encode(run: Run, job: dict) -> dict:
+    """From text, like the peer, although a refresh starts from token ids."""
+    data = Prepared.open(run)
+    encoder = load_encoder(data.model, default_device())
+    sample = Sample.of(data)
+    backend = choose_backend(encoder, sample, run.settings().mining)
+    encoding = backend.encoding(encoder, sample)
+    encoding(sample.passages, "passage")
+    seconds, vectors = timed(lambda: encoding.texts(data.corpus.texts, "passage").cpu(), job["repeats"])
+    np.savez(job["vectors"], passages=vectors, queries=encoding(data.tokens.train, "query").cpu())
+    result = {"seconds": seconds, "how": backend.arithmetic}
+    if encoder.device.type == "cuda":
+        from_ids, _ = timed(lambda: encoding(data.tokens.passages, "passage"), job["repeats"])
+        result["tokens_per_second"] = len(data.tokens.passages.values) / from_ids
+    return result
+
+
+def refresh(run: Run, job: dict) -> dict:
+    """All that the inferencer does for one checkpoint: load, encode, index, search, score dev, publish."""
+    model = Published.open(run.part("model"))
+    with Service(run, "inferencer").running() as service:
+        refresher, outputs = Refresher(service, Ranks(default_device())), Outputs(service)
+        task = Task(run.settings(), model, 1, model.digest, generation=1)
+        refresher(task)
+        seconds, _ = timed(lambda: outputs.record(task, refresher(task), 0), job["repeats"])
+    return {"seconds": seconds}
+
+
+def train(run: Run, job: dict) -> dict:
+    data, settings, ranks = Prepared.open(run), run.settings(), Ranks(default_device())
+    learner = Learner(load_encoder(data.model, ranks.device), data.tokens, settings, ranks)
+    generation, times = Generation.load(data.bm25), []
+    for step in range(job["warm_up"] + job["steps"]):
+        learner.learn(draw_examples(data, generation, settings, step), step)
+        if ranks.device.type == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter())
+    return {"seconds": (times[-1] - times[job["warm_up"] - 1]) / job["steps"]}
+
+
+def main() -> None:
+    jobs = json.loads(Path(sys.argv[1]).read_text())
+    with tempfile.TemporaryDirectory() as folder:
+        first = jobs[0]
+        settings = {"model.passage_tokens": first["tokens"], "train.batch_size": first["batch_size"]}
+        # Random negatives, like the peer's, so that both see passages of the same lengths.
+        settings |= {"train.dropout": 0.1, "mining.source": "random"}
+        api.prepare(folder, data=first["data"], model=first["model"], settings=settings)
+        results = [globals()[job["work"]](Run(folder), job) for job in jobs]
+    Path(sys.argv[1]).write_text(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main()

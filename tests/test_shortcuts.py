@@ -1,0 +1,87 @@
+"""The ways of mining for less: cheaper arithmetic, fewer passages, fewer queries."""
+
+import numpy as np
+import pytest
+import torch
+from toys import ance, read_jsonl, sentences, write_beir
+
+from ance import api
+from ance.inferencer import backend
+from ance.inferencer.backend import Sample, choose_backend, overlap
+from ance.shared.encoder.attention import _attend_without_shift
+from ance.shared.encoder.saved import load_encoder
+from ance.shared.prepared import Prepared
+from ance.shared.ranks import default_device
+from ance.shared.run.directory import Run
+from ance.shared.schedule import queries_at
+from ance.shared.settings import MiningSettings, ModelSettings
+
+
+@pytest.fixture(scope="module")
+def trained(finished):
+    encoder = load_encoder(ModelSettings(name=str(finished / "checkpoints/step-300")), default_device())
+    if not backend._candidates(encoder):
+        pytest.skip("this processor has nothing faster than float32")
+    return encoder, Sample.of(Prepared.open(Run(finished)))
+
+
+def test_each_arithmetic_gives_nearly_the_plain_vectors(trained):
+    encoder, sample = trained
+    plain = backend.Backend.plain(encoder.device).encoding(encoder, sample)(sample.passages, "passage")
+    for arithmetic in backend._candidates(encoder):
+        vectors = backend.Backend(arithmetic, "torch").encoding(encoder, sample)(sample.passages, "passage")
+        assert (vectors * plain).sum(1).min() > 0.995
+        assert not torch.equal(vectors, plain)
+
+
+def test_an_approximation_is_used_only_if_allowed_and_close_enough(trained, monkeypatch):
+    encoder, sample = trained
+    assert choose_backend(encoder, sample, MiningSettings()).is_approximate
+    assert not choose_backend(encoder, sample, MiningSettings(precision="exact")).is_approximate
+    encoding = backend.Backend.encoding
+
+    def noisy(self, *arguments):
+        real = encoding(self, *arguments)
+        return real if self.arithmetic == "fp32" else lambda *texts: (v := real(*texts)) + torch.randn_like(v)
+
+    monkeypatch.setattr(backend.Backend, "encoding", noisy)
+    assert not choose_backend(encoder, sample, MiningSettings()).is_approximate
+
+
+def test_overlap_counts_shared_hits_within_each_row():
+    assert overlap(np.array([[1, 2], [3, 4]]), np.array([[2, 1], [1, 4]])) == 0.75
+
+
+@pytest.mark.parametrize("scale", [1, 30, -1000])
+def test_attention_is_right_however_large_the_scores(scale):
+    torch.manual_seed(0)
+    query, key, value = torch.rand(3, 2, 2, 5, 4)
+    mask = torch.arange(5) < torch.tensor([[5], [3]])
+    expected = (scale * query @ key.mT).masked_fill(~mask[:, None, None], -torch.inf).softmax(-1) @ value
+    torch.testing.assert_close(_attend_without_shift(scale * query, key, value, mask, 0), expected, atol=1e-4, rtol=0)
+
+
+def test_only_the_queries_that_the_trainer_will_reach_are_mined(prepare):
+    runs = [
+        prepare(which, mining__queries=which, mining__lag=1, mining__precision="exact") for which in ("all", "next")
+    ]
+    for run in runs:
+        ance("run", run)
+    whole, some = (list(api.negatives(run, 2)) for run in runs)
+    reached = {row for step in range(30, 40) for row in queries_at(Run(runs[0]).settings(), step, 480)}
+    assert {row for row, listed in enumerate(some) if listed["negative_ids"]} == reached
+    assert np.mean([some[row]["negative_ids"] == whole[row]["negative_ids"] for row in reached]) > 0.9
+
+
+def test_a_partial_refresh_encodes_less_and_finds_the_same(prepare, tmp_path):
+    texts = sentences(6000, longest=12)
+    queries = {str(row): " ".join(text.split()[:3]) for row, text in enumerate(texts[:20])}
+    folder = write_beir(tmp_path / "large", dict(enumerate(texts)), queries, {"train": [(q, q, 1) for q in queries]})
+    settings = {"data": folder, "mining__lag": 0, "mining__precision": "exact", "train__lr": 1e-4, "train__steps": 30}
+    full, partial = prepare("full", **settings), prepare("partial", mining__partial=0.05, **settings)
+    for run in (full, partial):
+        ance("run", run)
+    encoded = [event["passages"] for event in read_jsonl(partial / "logs/inferencer.jsonl") if event.get("generation")]
+    assert encoded[1] < encoded[0] / 3
+    assert [refresh["approximate"] for refresh in api.status(partial)["refreshes"]][::3] == [False, False]
+    assert overlap(*(np.load(run / "negatives/gen-2/rows.npy") for run in (full, partial))) > 0.95
