@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 from ..shared.errors import UserError
 
 if TYPE_CHECKING:
+    from .estimating import estimate as estimate
     from .evaluation import evaluate as evaluate
     from .exporting import export as export
     from .listing import negatives as negatives
+    from .mining import mine as mine
     from .preparing import prepare as prepare
     from .retriever import Hit as Hit
     from .retriever import Retriever as Retriever
@@ -21,9 +23,11 @@ if TYPE_CHECKING:
     from .supervisor import run as run
 
 _MODULES = {
+    "estimating": ["estimate"],
     "evaluation": ["evaluate"],
     "exporting": ["export"],
     "listing": ["negatives"],
+    "mining": ["mine"],
     "preparing": ["prepare"],
     "retriever": ["Hit", "Retriever", "encode", "load", "search"],
     "run_status": ["status"],

@@ -7,6 +7,7 @@ from ..shared.run.directory import Run
 from ..shared.run.publish import publish
 from ..shared.settings import ModelSettings
 from .inputs import model_of, open_encoder
+from .model_card import model_card
 
 
 def export(
@@ -32,6 +33,7 @@ def export(
             meta["step"] = model.meta.get("step", model.meta.get("source_step"))
 
         directory.patiently(copy)
+        (folder / "README.md").write_text(model_card(directory, meta["step"]), encoding="utf-8")
         if index:
             from ..inferencer.saved_index import write_index
             from ..shared.encoder.model import Encoding

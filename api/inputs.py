@@ -1,9 +1,11 @@
 """Opening the models and data that a command names, whether or not they belong to a run."""
 
 import logging
+import shutil
 import tempfile
+import weakref
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..shared.data import sources
 from ..shared.data.store import Dataset
@@ -12,21 +14,33 @@ from ..shared.run.directory import Run, without_optimizer
 from ..shared.run.history import History
 from ..shared.run.publish import Published
 from ..shared.settings import DataSettings, ModelSettings
-from .parts import describe_data
 
 if TYPE_CHECKING:
+    import torch
+
     from ..shared.encoder.model import Encoder
 
 logger = logging.getLogger(__name__)
 
 
-def open_dataset(settings: DataSettings) -> Dataset:
-    """A run's own store, or one built for the occasion. Its files are deleted at once; the maps keep them readable."""
+def open_dataset(settings: DataSettings, split: str | None = "test") -> Dataset:
+    """A run's own store, or a temporary one. Files that name no split become `split`; None prepares for training."""
     if settings.path and (run := Run(settings.path)).is_prepared:
         return Dataset.load(run.part("texts"))
-    with tempfile.TemporaryDirectory(prefix="ance-", ignore_cleanup_errors=True) as folder:
-        logger.info(describe_data(sources.build_store(Path(folder), settings, for_training=False)))
-        return Dataset.load(Path(folder))
+    folder = Path(tempfile.mkdtemp(prefix="ance-"))
+    try:
+        logger.info(describe_data(sources.build_store(folder, settings, split)))
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+    dataset = Dataset.load(folder)
+    weakref.finalize(dataset, shutil.rmtree, folder, ignore_errors=True)  # arrays that are mapped stay readable
+    return dataset
+
+
+def describe_data(meta: dict[str, Any]) -> str:
+    sizes = ", ".join(f"{count:,} {what}" for what, count in meta["sizes"].items())
+    return f"Read {sizes}." + "".join(f"\n  {what}: {count:,}" for what, count in meta["notes"].items())
 
 
 def model_of(run: Run, step: int | None = None, last: bool = False) -> Published:
@@ -49,14 +63,17 @@ def model_of(run: Run, step: int | None = None, last: bool = False) -> Published
     return without_optimizer(chosen).verify()
 
 
-def open_encoder(settings: ModelSettings) -> "Encoder":
-    """On the GPU if there is one. A run stands for its best model."""
+def model_location(name: str) -> str:
+    """A run stands for its best model."""
+    return str(model_of(Run(name)).path) if name and Run(name).is_prepared else name
+
+
+def open_encoder(
+    settings: ModelSettings, max_tokens: int | None = None, device: "torch.device | None" = None
+) -> "Encoder":
+    """On the GPU if there is one."""
     from ..shared.encoder.saved import load_encoder
     from ..shared.ranks import default_device
 
-    run = Run(settings.name or "")
-    if not run.is_prepared:
-        return load_encoder(settings, default_device())
-    return run.patiently(
-        lambda: load_encoder(settings.model_copy(update={"name": str(model_of(run).path)}), default_device())
-    )
+    located = settings.model_copy(update={"name": model_location(settings.name or "")})
+    return load_encoder(located, device or default_device(), max_tokens)

@@ -6,23 +6,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ..shared import defaults
+from ..shared.answers import search_depth, without_answers
 from ..shared.data import sources
 from ..shared.data.ragged import RaggedWriter
 from ..shared.data.store import Dataset
 from ..shared.encoder import hub
 from ..shared.errors import Damaged, UserError
+from ..shared.run.directory import Run
 from ..shared.run.publish import Published, digest_of, publish, sweep
 from ..shared.run.service import Service
 from ..shared.settings import Settings
+from .inputs import model_location, open_encoder
 
 if TYPE_CHECKING:
     from ..shared.encoder.model import Encoder
-
-
-def describe_data(meta: dict[str, Any]) -> str:
-    sizes = ", ".join(f"{count:,} {what}" for what, count in meta["sizes"].items())
-    return f"Read {sizes}." + "".join(f"\n  {what}: {count:,}" for what, count in meta["notes"].items())
 
 
 class Parts:
@@ -32,13 +32,17 @@ class Parts:
         self._service, self._run, self.settings = service, service.run, settings
         self._origins: dict[str, str] = {}
         self._parts: dict[str, Published] = {}
+        self._donor = Run(settings.data.path) if settings.data.path and Run(settings.data.path).is_prepared else None
         sweep(self._run.data)
 
     def origin(self, what: str) -> str:
         """The fingerprint of the "data" or the "model". In a prepared run it must be the one on record."""
         if what not in self._origins:
             name = self.settings.model.name or ""
-            found = sources.fingerprint(self.settings.data) if what == "data" else hub.fingerprint(name)
+            if what == "model":
+                found = hub.fingerprint(model_location(name))
+            else:
+                found = self._donor.read_config()[1]["data"] if self._donor else sources.fingerprint(self.settings.data)
             if self._run.is_prepared:
                 stored, origin = self._run.read_config()
                 # The run has its own copy of the model, so the folder that it came from may be gone.
@@ -50,42 +54,50 @@ class Parts:
         return self._origins[what]
 
     def texts(self) -> Published:
-        return self._part("texts", lambda: [self.origin("data"), self.settings.data.model_dump()], self._write_texts)
+        rules = self.settings.data.model_dump(include={"min_grade", "dev_share"})
+        return self._part("texts", lambda: [self.origin("data"), rules], self._write_texts)
 
     def model(self) -> Published:
         settings = self.settings.model.model_dump() | {"seed": self.settings.seed}
         return self._part("model", lambda: [self.origin("model"), settings], self._write_model)
 
     def tokens(self) -> Published:
-        return self._part("tokens", lambda: [self.texts().digest, self.model().digest], self._write_tokens)
+        return self._part("tokens", lambda: [self.texts().digest, self.model().meta["tokenizer"]], self._write_tokens)
 
     def bm25(self) -> Published:
-        return self._part("bm25", lambda: [self.texts().digest, self.settings.mining.depth], self._write_bm25)
+        return self._part(
+            "bm25", lambda: [self.texts().digest, self.settings.mining.depth, self.settings.data.bm25], self._write_bm25
+        )
 
     def _part(self, name: Any, inputs: Callable[[], Any], write: Callable[[Path], dict[str, Any]]) -> Published:
-        """A part left by an interrupted start is kept only if it was made from the same inputs."""
-        path = self._run.part(name)
         if name not in self._parts:
-            with contextlib.suppress(Damaged, FileNotFoundError):
-                found = Published.open(path).verify()
-                if self._run.is_prepared or found.meta["inputs"] == digest_of(inputs()):
-                    self._parts[name] = found
-        if name not in self._parts:
-            meta = {"inputs": digest_of(inputs())}
-            with publish(path, meta) as folder:
-                meta.update(write(folder))
-            self._parts[name] = Published.open(path)
+            self._parts[name] = self._find(self._run, name, inputs) or self._make(name, inputs, write)
         return self._parts[name]
+
+    def _find(self, run: Run, name: Any, inputs: Callable[[], Any]) -> Published | None:
+        """Another run's part, or one left by an interrupted start, serves only if it was made from the same inputs."""
+        with contextlib.suppress(Damaged, FileNotFoundError):
+            found = Published.open(run.part(name))
+            if (run is self._run and run.is_prepared) or found.meta["inputs"] == digest_of(inputs()):
+                return found.verify()
+        return None
+
+    def _make(self, name: Any, inputs: Callable[[], Any], write: Callable[[Path], dict[str, Any]]) -> Published:
+        path, meta = self._run.part(name), {"inputs": digest_of(inputs())}
+        donated = self._donor and self._find(self._donor, name, inputs)
+        with publish(path, meta) as folder:
+            if donated:
+                donated.copy_to(folder, link=True)
+            meta.update(donated.meta if donated else write(folder))
+        return Published.open(path)
 
     @cached_property
     def _encoder(self) -> "Encoder":
         import torch
 
-        from ..shared.encoder.saved import load_encoder
-
         torch.manual_seed(self.settings.seed)  # for the weights that the files lack: an unused pooler, a new head
         with self._service.heartbeat.waiting("the model to download"):
-            return load_encoder(self.settings.model, torch.device("cpu"), defaults.MAX_AUTOMATIC_TOKENS)
+            return open_encoder(self.settings.model, defaults.MAX_AUTOMATIC_TOKENS, torch.device("cpu"))
 
     @cached_property
     def _dataset(self) -> Dataset:
@@ -96,16 +108,13 @@ class Parts:
 
         encoder = self._encoder
         save_files(folder, encoder.files | weight_files(encoder))
-        names = ("similarity", "query_tokens", "passage_tokens", "query_prompt", "passage_prompt")
-        chosen = {f"model.{name}": getattr(encoder.recipe, name) for name in names}
-        if len(encoder.recipe.pooling) == 1:
-            chosen["model.pooling"] = encoder.recipe.pooling[0]
-        config = encoder.backbone.config
-        return {"settings": chosen, "shape": [config.hidden_size, config.num_hidden_layers]}
+        return encoder.facts() | {"tokenizer": encoder.tokenizer.fingerprint}
 
     def _write_texts(self, folder: Path) -> dict[str, Any]:
+        if self._donor:
+            raise UserError(f"{self._donor.root} has damaged texts or other data settings. Give --data their source.")
         with self._service.heartbeat.waiting("the data to be read"):
-            return sources.build_store(folder, self.settings.data, for_training=True)
+            return sources.build_store(folder, self.settings.data)
 
     def _write_tokens(self, folder: Path) -> dict[str, Any]:
         tokenizer, dataset, cut = self._encoder.tokenizer, self._dataset, {"passages": 0, "queries": 0}
@@ -119,13 +128,13 @@ class Parts:
         return {"cut": cut}
 
     def _write_bm25(self, folder: Path) -> dict[str, Any]:
-        from ..shared.bm25 import BM25
+        from ..shared.bm25 import search_bm25
         from ..shared.metrics import DEPTH, score_ranking
 
-        corpus, dev, settings = self._dataset.corpus, self._dataset.split("dev"), self.settings
-        bm25 = BM25(corpus, self._service.heartbeat.advance)
-        bm25.search(self._dataset.split("train"), min(settings.mining.depth, len(corpus)), negatives_only=True).save(
-            folder
-        )
-        metrics = score_ranking(bm25.search(dev, DEPTH, negatives_only=False), dev, corpus, settings.data.min_grade)
-        return {"generation": 0, "source_step": None, "metrics": metrics}
+        corpus, train, dev = self._dataset.corpus, self._dataset.split("train"), self._dataset.split("dev")
+        depth, data = min(self.settings.mining.depth, len(corpus)), self.settings.data
+        requests = [("train", search_depth(train, depth), True), ("dev", DEPTH, False)]
+        with self._service.heartbeat.waiting("BM25"):
+            negatives, ranking = search_bm25(self._dataset, data.bm25, requests, self._run.data)
+        without_answers(negatives, train, np.arange(len(train)), corpus, depth).save(folder)
+        return {"generation": 0, "source_step": None, "metrics": score_ranking(ranking, dev, corpus, data.min_grade)}

@@ -4,14 +4,15 @@ import logging
 from pathlib import Path
 from typing import Unpack
 
-from ..shared import defaults
-from ..shared.options import Options, gather_options, options_of, settings_from
+from ..shared import defaults, lucene
+from ..shared.options import LOCATIONS, Options, gather_options, options_of
 from ..shared.run.directory import Run
 from ..shared.run.publish import sweep
 from ..shared.run.service import Service
 from ..shared.schedule import Schedule
 from ..shared.settings import Settings
-from .parts import Parts, describe_data
+from .inputs import describe_data
+from .parts import Parts
 from .request import Request, settings_for
 
 logger = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ def ensure_prepared(service: Service, options: Options) -> None:
     if run.is_prepared:
         stored, origin = run.read_config()
         for what in ("data", "model"):
-            if any(key.startswith(f"{what}.") for key in options):
+            if any(key in LOCATIONS and key.startswith(what) for key in options):
                 Parts(service, settings).origin(what)
         if settings != stored:
             run.write_config(settings, origin)
@@ -46,17 +47,20 @@ def ensure_prepared(service: Service, options: Options) -> None:
     resolved = _make(parts)
     run.write_config(resolved, {what: parts.origin(what) for what in ("data", "model")})
     automatic = {
-        key: value for key, value in options_of(resolved).items() if key not in options_of(settings) and value != ""
+        key: value
+        for key, value in options_of(resolved).items()
+        if key not in options_of(settings) and value not in ("", False)
     }
     logger.info("Chose %s.", ", ".join(f"{key}={value}" for key, value in automatic.items()))
 
 
 def _make(parts: Parts) -> Settings:
     """Returns the settings with nothing left automatic. Whatever can be refused is, before the long steps."""
+    if parts.settings.data.bm25 == "pyserini":
+        lucene.check_installation()
     texts, model = parts.texts(), parts.model()
     logger.info(describe_data(texts.meta))
-    settings = settings_from(options_of(parts.settings) | model.meta["settings"])
-    settings = defaults.resolve(settings, texts.meta["sizes"]["train queries"], *model.meta["shape"])
+    settings = defaults.resolve(parts.settings, texts.meta["sizes"]["train queries"], model.meta)
     Schedule.of(settings).check()
     if cut := ", ".join(f"{count:,} {what}" for what, count in parts.tokens().meta["cut"].items() if count):
         logger.info("Cut to length: %s.", cut)

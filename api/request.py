@@ -4,13 +4,14 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..shared.errors import UserError
-from ..shared.options import Options, options_of, settings_from
+from ..shared.options import LOCATIONS, Options, options_of, settings_from
 from ..shared.run.directory import Run
 from ..shared.settings import Settings
 
 # These change how the work is done, or how much more there is of it, but not what has been learnt so far.
 CHANGEABLE = (
     "train.steps",
+    "train.patience",
     "train.precision",
     "train.token_budget",
     "train.activation_checkpointing",
@@ -18,11 +19,13 @@ CHANGEABLE = (
     "mining.token_budget",
     "machine.",
 )
-LOCATIONS = ("data.path", "model.name")  # compared by what stands there
 
 
 class Request(TypedDict, total=False):
     data: str | Path | None
+    corpus: str | Path | None
+    queries: str | Path | None
+    qrels: str | Path | None
     model: str | Path | None
     preset: str | None
     config: str | Path | None
@@ -34,8 +37,13 @@ def settings_for(run: Run, options: Options) -> Settings:
     if not run.is_prepared:
         if any(run.checkpoints.glob("step-*")):
             raise UserError(f"{run.root} has checkpoints, but its config.toml or data/ is missing. Put it back.")
-        settings = settings_from(options)
-        if not settings.model.name or not settings.data.path:
+        inherited = {}
+        if options.get("data.path") and (donor := Run(options["data.path"])).is_prepared:
+            inherited = {
+                f"data.{name}": getattr(donor.settings().data, name) for name in ("min_grade", "dev_share", "bm25")
+            }
+        settings = settings_from({**inherited, **options})
+        if not settings.model.name or not (settings.data.path or settings.data.qrels):
             raise UserError(f"{run.root} is not a prepared run. Give --data and --model to start one.")
         return settings
     stored = options_of(run.settings())

@@ -36,7 +36,7 @@ class StatusReader:
         is_finished = run.is_prepared and self._history.is_finished(settings)
         if run.is_prepared:
             report |= self._progress(settings, services["trainer"])
-            services["trainer"]["finished"] = settings.train.steps in self._history.checkpoints()
+            services["trainer"]["finished"] = self._history.last_step(settings) in self._history.checkpoints()
             services["inferencer"]["finished"] = is_finished
         for service in services.values():
             service["healthy"] = (service["alive"] and not service["hung"]) or service.get("finished", False)

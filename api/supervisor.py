@@ -93,7 +93,7 @@ class _Supervised:
         settings = self._run.patiently(self._run.settings)
         if self._history.is_finished(settings):
             return True
-        last = self._history.checkpoints().get(settings.train.steps or 0)
+        last = self._history.checkpoints().get(self._history.last_step(settings))
         damaged = read_heartbeat(self._run.heartbeat("inferencer")).get("damaged", [])
         return self._name == "trainer" and last is not None and not (last.digest in damaged and not last.is_whole())
 

@@ -48,7 +48,9 @@ def write_beir(
         with (folder / f"{name}.jsonl").open("w") as file:
             file.writelines(json.dumps({"_id": key, "text": text}) + "\n" for key, text in texts)
     for split, rows in qrels.items():
-        (folder / "qrels" / f"{split}.tsv").write_text("".join(f"{q}\t{p}\t{grade}\n" for q, p, grade in rows))
+        (folder / "qrels" / f"{split}.tsv").write_text(
+            "".join(f"{q}\t{p}\t{grade}\n" for q, p, grade in [("query-id", "corpus-id", "score"), *rows])
+        )
     return folder
 
 

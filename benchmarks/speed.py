@@ -22,10 +22,10 @@ SHAPES = {"minilm": {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_s
 
 # Passages, and the length at which they are cut.
 CASES = {
-    "minilm-short": (4000, 256),
-    "minilm-long": (1000, 256),
-    "base-short": (600, 256),
-    "base-long": (240, 512),
+    "minilm-short": (2400, 256),
+    "minilm-long": (600, 256),
+    "base-short": (320, 256),
+    "base-long": (80, 512),
 }
 GPU_CASES = {"minilm-short": (50_000, 256), "base-short": (50_000, 256), "base-long": (10_000, 512)}
 
@@ -81,9 +81,9 @@ def compare(name: str, options: argparse.Namespace, scratch: Path) -> dict[str, 
         "tokens": tokens,
     }
     case |= {"batch_size": 32, "encoding_batch": 512 if ON_GPU else 32, "repeats": options.repeats}
-    case |= {"warm_up": 10, "steps": 30} if ON_GPU else {"warm_up": 1, "steps": 6 if size == "minilm" else 2}
-    if not ON_GPU and size == "base":
-        case["batch_size"] = 8
+    case |= {"warm_up": 10, "steps": 30} if ON_GPU else {"warm_up": 1, "steps": 3 if name == "minilm-short" else 2}
+    if not ON_GPU:
+        case["batch_size"] = {"minilm-short": 32, "minilm-long": 16, "base-short": 8, "base-long": 2}[name]
 
     def job(work: str, how: str) -> dict:
         return case | {"work": work, "how": how, "vectors": str(scratch / f"{how}.npz")}

@@ -51,7 +51,7 @@ class Agenda:
     def _task(self, checkpoint: Published, settings: Settings) -> Task | None:
         step, schedule = checkpoint.meta["step"], Schedule.of(settings)
         scored = self._history.scores().get(step)
-        if step == schedule.steps:
+        if step == self._history.last_step(settings):
             best = self._outputs.best_to_confirm(settings)
             if best:
                 return Task(settings, best, best.meta["source_step"], best.meta["source_digest"], is_plain=True)

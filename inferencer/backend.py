@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..shared.data.ragged import Ragged
 from ..shared.encoder.int8 import Int8Kernels
-from ..shared.encoder.kernels import HalfGPUKernels, Kernels, OneDNNKernels, has_bf16, has_onednn
+from ..shared.encoder.kernels import HalfGPUKernels, OneDNNKernels, has_bf16, has_onednn
 from ..shared.encoder.model import Encoder, Encoding
 from ..shared.prepared import Prepared
 from ..shared.settings import MiningSettings
@@ -19,7 +19,7 @@ MIN_OVERLAP = 0.90
 OVERLAP_DEPTH = 200
 _NUM_QUERIES, _NUM_PASSAGES = 128, 512
 _CALIBRATION_TOKENS = 2500
-_MIN_TOKENS_TO_COMPILE = 50_000_000  # compiling takes seconds, which a smaller corpus does not win back
+_MIN_TOKENS_TO_COMPILE = 1_000_000  # compiling takes seconds, which the refreshes of a smaller corpus do not win back
 
 logger = logging.getLogger(__name__)
 
@@ -46,9 +46,8 @@ class Backend:
             encoding.calibrate(sample.for_calibration())
             return encoding
         dtype = torch.float16 if self.arithmetic == "fp16" else torch.bfloat16
-        kernels: Kernels = OneDNNKernels(dtype)
-        if encoder.device.type == "cuda":
-            kernels = HalfGPUKernels(dtype, compiled=sample.num_corpus_tokens >= _MIN_TOKENS_TO_COMPILE)
+        on_gpu = encoder.device.type == "cuda"
+        kernels = HalfGPUKernels(dtype, compiled=self.arithmetic == "compiled bf16") if on_gpu else OneDNNKernels(dtype)
         return Encoding(encoder, kernels, token_budget)
 
 
@@ -93,12 +92,12 @@ class Sample:
 def choose_backend(encoder: Encoder, sample: Sample, settings: MiningSettings) -> Backend:
     device, exact = encoder.device, settings.precision == "exact"
     plain = Backend.plain(device)
-    if not exact and (candidates := _candidates(encoder)):
+    if not exact and (candidates := _candidates(encoder, sample)):
         expected, index = sample.top(plain.encoding(encoder, sample), plain.index), fastest_index(device, exact=False)
         for arithmetic in candidates:
             try:
                 found = overlap(expected, sample.top(Backend(arithmetic, index).encoding(encoder, sample), index))
-            except (FloatingPointError, RuntimeError) as error:
+            except Exception as error:  # overflow, no compiler, no kernel for this card: all mean "try the next"
                 logger.warning("Mining in %s failed (%s).", arithmetic, str(error).partition("\n")[0])
                 continue
             logger.info("Mining in %s overlaps float32's top %d by %.2f.", arithmetic, OVERLAP_DEPTH, found)
@@ -113,8 +112,10 @@ def overlap(expected: np.ndarray, found: np.ndarray) -> float:
     return float(rows.contains(expected).mean())
 
 
-def _candidates(encoder: Encoder) -> list[str]:
+def _candidates(encoder: Encoder, sample: Sample) -> list[str]:
     """Fastest first."""
     device = encoder.device
-    has_int8 = device.type == "cpu" and has_onednn() and encoder.is_packed
-    return ["int8"] * has_int8 + ["bf16"] * has_bf16(device) + ["fp16"] * (device.type == "cuda")
+    if device.type == "cuda":
+        is_worth_compiling = encoder.is_packed and sample.num_corpus_tokens >= _MIN_TOKENS_TO_COMPILE
+        return (["compiled bf16"] * is_worth_compiling + ["bf16"]) * has_bf16(device) + ["fp16"]
+    return ["int8"] * (has_onednn() and encoder.is_packed) + ["bf16"] * has_bf16(device)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..shared.answers import search_depth
 from ..shared.data.ragged import load_array, spans
 from ..shared.encoder.model import Encoding
 from ..shared.encoder.saved import load_encoder, load_weights
@@ -19,6 +20,7 @@ from ..shared.run.service import Service
 from ..shared.schedule import Schedule, queries_at
 from .backend import Backend, Sample, choose_backend
 from .evaluate import evaluation_search
+from .mine import negatives_of
 from .retrieve import Search, scan, shards_of
 from .task import Result, Task
 from .work import Work, take_in
@@ -58,7 +60,7 @@ class Refresher:
         searches = [evaluation_search(encoding(data.tokens.dev, "query"), data.dev, data.corpus)]
         queries = self._queries(task)
         if task.generation:
-            depth = mining.depth * (_CANDIDATE_DEPTH if mining.partial else 1)
+            depth = max(search_depth(data.train, mining.depth), mining.depth * _CANDIDATE_DEPTH * bool(mining.partial))
             vectors = encoding(data.tokens.train, "query", queries)
             searches.append(Search.of_split(vectors, data.train, data.corpus, depth, True, queries))
         rows = self._passages(task)
@@ -69,7 +71,9 @@ class Refresher:
         metrics = score_ranking(searches[0].ranking(data.corpus), data.dev, data.corpus, task.settings.data.min_grade)
         negatives = candidates = None
         if task.generation:
-            negatives = self._for_all_queries(searches[1].ranking(data.corpus, mining.depth), queries)
+            negatives = self._for_all_queries(
+                negatives_of(searches[1], data.train, queries, data.corpus, mining.depth), queries
+            )
         if task.generation and mining.partial:
             seen = np.zeros(len(data.corpus) + 1, bool)  # the extra place takes the rows that are NOTHING
             for search in searches:

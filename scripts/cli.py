@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -10,7 +11,7 @@ import typer
 from .. import api
 from ..shared.errors import CrashLoop, Damaged, UserError
 from . import view
-from .terminal import harmless, log_to_stderr, one_line, table
+from .terminal import harmless, log_to_stderr, one_line
 
 if TYPE_CHECKING:
     from ..api.request import Request
@@ -26,6 +27,9 @@ app = typer.Typer(
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="The run directory.")]
 Data = Annotated[str | None, typer.Option(metavar="PATH", help="The data set.")]
+Corpus = Annotated[Path | None, typer.Option(metavar="F", help="Passages, where --data lacks them.")]
+Queries = Annotated[Path | None, typer.Option(metavar="F", help="Queries with ids.")]
+Qrels = Annotated[Path | None, typer.Option(metavar="F", help="Judgments or id triples.")]
 Model = Annotated[str | None, typer.Option(metavar="NAME_OR_FOLDER", help="A Hugging Face model, a folder or a run.")]
 Preset = Annotated[str | None, typer.Option(metavar="NAME", help="A named set of settings.")]
 Config = Annotated[Path | None, typer.Option(metavar="F.toml", help="Settings from a file.")]
@@ -41,30 +45,46 @@ def demo(run: RunPath = Path("runs/demo")) -> None:
     run_demo(run)
 
 
-@app.command()
-def run(
-    run: RunPath, data: Data = None, model: Model = None, preset: Preset = None, config: Config = None, set_: Set = None
-) -> None:
+def _run(run: Path, request: "Request") -> None:
     """Prepare if needed, then start and supervise both services."""
     with view.live_view() as show:
-        ended = api.run(run, on_status=show, **_request(data, model, preset, config, set_))
+        ended = api.run(run, on_status=show, **request)
     print(view.summary(ended))
 
 
-@app.command()
-def prepare(
-    run: RunPath, data: Data = None, model: Model = None, preset: Preset = None, config: Config = None, set_: Set = None
-) -> None:
+def _prepare(run: Path, request: "Request") -> None:
     """Check the data, tokenise it and mine BM25 negatives."""
-    api.prepare(run, **_request(data, model, preset, config, set_))
+    api.prepare(run, **request)
 
 
-@app.command()
-def trainer(
-    run: RunPath, data: Data = None, model: Model = None, preset: Preset = None, config: Config = None, set_: Set = None
-) -> None:
+def _trainer(run: Path, request: "Request") -> None:
     """The training service. It prepares the run if needed."""
-    api.trainer(run, **_request(data, model, preset, config, set_))
+    api.trainer(run, **request)
+
+
+def _add_starting_command(name: str, action: Callable[[Path, "Request"], None]) -> None:
+    """The commands that can start a run take the same options."""
+
+    @app.command(name, help=action.__doc__)
+    def command(
+        run: RunPath,
+        data: Data = None,
+        corpus: Corpus = None,
+        queries: Queries = None,
+        qrels: Qrels = None,
+        model: Model = None,
+        preset: Preset = None,
+        config: Config = None,
+        set_: Set = None,
+        dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate time, memory and disk.")] = False,
+    ) -> None:
+        request: Request = {"data": data, "corpus": corpus, "queries": queries, "qrels": qrels, "model": model}
+        request.update({"preset": preset, "config": config, "settings": _settings(set_)})
+        print(view.estimate(api.estimate(**request))) if dry_run else action(run, request)
+
+
+for _action in (_run, _prepare, _trainer):
+    _add_starting_command(_action.__name__.lstrip("_"), _action)
 
 
 @app.command()
@@ -113,17 +133,48 @@ def export(
 
 @app.command("eval")
 def evaluate(
-    data: Data = None,
+    data: Annotated[list[str] | None, typer.Option(metavar="PATH", help="A data set; repeat it for a table.")] = None,
     model: Annotated[str | None, typer.Option(metavar="M", help="A model, a run, or bm25.")] = None,
     run_file: Annotated[Path | None, typer.Option(metavar="F", help="Score this TREC run instead of a model.")] = None,
-    qrels: Annotated[Path | None, typer.Option(metavar="F", help="Judgments, instead of --data.")] = None,
+    corpus: Corpus = None,
+    queries: Queries = None,
+    qrels: Qrels = None,
     split: str = "test",
+    save_run: Annotated[Path | None, typer.Option(metavar="F", help="Write the ranking as a TREC run.")] = None,
     set_: Set = None,
     json_: Json = False,
 ) -> None:
     """Score a model or a TREC run."""
-    metrics = api.evaluate(data, model, run_file=run_file, qrels=qrels, split=split, settings=_settings(set_))
-    print(json.dumps(metrics) if json_ else table([[name, f"{value:.4f}"] for name, value in metrics.items()]))
+    files = {"run_file": run_file, "corpus": corpus, "queries": queries, "qrels": qrels, "save_run": save_run}
+    if data and data[1:] and any(files.values()):
+        raise UserError("Several --data go only with --model. Evaluate one data set at a time.")
+    found = {
+        str(path): api.evaluate(path, model, split=split, settings=_settings(set_), **files) for path in data or [None]
+    }
+    if json_:
+        print(json.dumps(found if len(found) > 1 else next(iter(found.values()))))
+    else:
+        print(view.metrics(found))
+
+
+@app.command()
+def mine(
+    model: Annotated[str, typer.Option(metavar="M", help="A model or a run.")],
+    out: Annotated[Path, typer.Option(metavar="F", help="JSON Lines.")],
+    data: Data = None,
+    corpus: Corpus = None,
+    queries: Queries = None,
+    qrels: Qrels = None,
+    format: Literal["sentence-transformers", "flagembedding", "tevatron", "ids"] = "sentence-transformers",
+    negatives: Annotated[int | None, typer.Option(help="For each query; by default mining.depth.")] = None,
+    split: str = "train",
+    set_: Set = None,
+) -> None:
+    """Mine hard negatives once, for another trainer."""
+    request: Request = {"model": model, "data": data, "corpus": corpus, "queries": queries, "qrels": qrels}
+    request["settings"] = _settings(set_)
+    count = api.mine(out, format=format, negatives=negatives, split=split, **request)
+    print(f"Wrote {count:,} lines to {out}.", file=sys.stderr)
 
 
 @app.command()
@@ -157,12 +208,6 @@ def settings() -> None:
     from .reference import settings_reference
 
     print(settings_reference(), end="")
-
-
-def _request(
-    data: str | None, model: str | None, preset: str | None, config: Path | None, pairs: list[str] | None
-) -> "Request":
-    return {"data": data, "model": model, "preset": preset, "config": config, "settings": _settings(pairs)}
 
 
 def _settings(pairs: list[str] | None) -> dict[str, Any]:

@@ -32,6 +32,35 @@ def refreshes(status: Status, most: int = 12) -> str:
     return table(rows) + "\n~ from the mining vectors, not from float32" * is_marked
 
 
+def metrics(by_data: dict[str, dict[str, float]]) -> str:
+    names = list(next(iter(by_data.values())))
+    if len(by_data) == 1:
+        return table([[name, f"{value:.4f}"] for found in by_data.values() for name, value in found.items()])
+    mean = {name: sum(found[name] for found in by_data.values()) / len(by_data) for name in names}
+    rows = [
+        [harmless(data), *(f"{found[name]:.4f}" for name in names)]
+        for data, found in [*by_data.items(), ("mean", mean)]
+    ]
+    return table([["", *names], *rows])
+
+
+def estimate(found: dict[str, Any]) -> str:
+    train, steps = found["settings"]["train"], found["refresh_seconds"] / found["step_seconds"]
+    rows = [
+        ["training", f"{_duration(found['training_seconds'])} for {train['steps']:,} steps at rate {train['lr']:g}"],
+        [
+            "one refresh",
+            f"{_duration(found['refresh_seconds'])} in {found['arithmetic']}, or {steps:,.0f} steps",
+        ],
+        ["checkpoints", f"every {train['checkpoint_every']:,} steps"],
+        *(
+            [key.replace("_", " "), f"{found[key] / 1e9:.2f} GB"]
+            for key in ("trainer_memory", "inferencer_memory", "disk")
+        ),
+    ]
+    return f"Estimates for each service with one GPU, or all the cores, to itself. Nothing was written.\n{table(rows)}"
+
+
 @contextlib.contextmanager
 def live_view() -> Iterator[Callable[[Status], None]]:
     """Redraws in place on a terminal. Elsewhere it prints a line for each new score, and a few in between."""

@@ -3,12 +3,13 @@
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import Stemmer
 
-from .data.store import Corpus, Split
+from .data.store import Corpus, Dataset, Split
+from .lucene import search_with_lucene
 from .ranking import Ranking
 
 # If bm25s finds JAX it starts it, and JAX takes three quarters of the GPU. Numba is only slow to import.
@@ -29,14 +30,21 @@ _WORD = re.compile("[\\w\u0300-\u036f\u0900-\u0963\u0966-\u0dff\u0e00-\u0eff\u10
 _STOPWORDS = frozenset(bm25s.stopwords.STOPWORDS_EN)
 
 
+def search_bm25(
+    dataset: Dataset, engine: str, requests: list[tuple[str, int, bool]], scratch: Path | None = None
+) -> list[Ranking]:
+    """One ranking for each request: a split, a depth, and whether to leave out what is no negative."""
+    if engine == "pyserini":
+        return search_with_lucene(dataset.folder, requests, scratch)
+    index = BM25(dataset.corpus)
+    return [index.search(dataset.split(split), depth, negatives_only) for split, depth, negatives_only in requests]
+
+
 class BM25:
-    def __init__(self, corpus: Corpus, on_progress: Callable[[], None] = lambda: None) -> None:
-        self._corpus, self._on_progress = corpus, on_progress
+    def __init__(self, corpus: Corpus) -> None:
+        self._corpus = corpus
         self._terms = _Terms()
-        documents = []
-        for texts in corpus.texts.batches():
-            documents += map(self._terms.of, texts)
-            on_progress()
+        documents = list(map(self._terms.of, corpus.texts))
         self._num_terms = len(self._terms.stems)
         self._index = bm25s.BM25(k1=K1, b=B, csc_backend="scipy")
         if self._num_terms:
@@ -56,7 +64,6 @@ class BM25:
             rows = np.flatnonzero(scores >= floor if floor else scores)
             rows = rows[np.argsort(-scores[rows], kind="stable")[:depth]]
             ranking.rows[query, : len(rows)], ranking.scores[query, : len(rows)] = rows, scores[rows]
-            self._on_progress()
         return ranking
 
 

@@ -1,6 +1,7 @@
 """The automatic settings of a new run, chosen once from the data and the model."""
 
 import math
+from typing import Any
 
 from .options import options_of, settings_from
 from .settings import Settings
@@ -8,8 +9,9 @@ from .settings import Settings
 MAX_AUTOMATIC_TOKENS = 256
 
 
-def resolve(settings: Settings, num_queries: int, width: int, num_layers: int) -> Settings:
-    """Fill in what is still automatic, for a data set of `num_queries` and a model of this width and depth."""
+def resolve(settings: Settings, num_queries: int, model: dict[str, Any]) -> Settings:
+    """Fill in what is still automatic, from the number of training queries and the encoder's `facts`."""
+    settings = settings_from(options_of(settings) | model["settings"])
     train = settings.train
     steps = train.steps or max(100, math.ceil(3 * num_queries / train.batch_size))
     every = train.checkpoint_every or max(1, min(5000, steps // max(10, (settings.mining.lag or 0) + 3)))
@@ -17,7 +19,7 @@ def resolve(settings: Settings, num_queries: int, width: int, num_layers: int) -
         "train.steps": steps,
         "train.checkpoint_every": every,
         "train.warm_start_steps": steps // 10,
-        "train.lr": _rate(width, num_layers),
+        "train.lr": _rate(model["width"], model["num_layers"]),
         "train.lr_warmup_steps": min(5000, steps // 10),
         "train.temperature": 0.05 if settings.model.similarity == "cosine" else 1.0,
         "mining.max_staleness": 3 * every,

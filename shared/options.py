@@ -18,11 +18,15 @@ from .settings import Section, Settings
 Options = Mapping[str, Any]
 
 PRESETS = Path(__file__).parent / "presets"
+LOCATIONS = ("model.name", "data.path", "data.corpus", "data.queries", "data.qrels", "data.dev", "data.test")
 
 
 def gather_options(
     *,
     data: str | Path | None = None,
+    corpus: str | Path | None = None,
+    queries: str | Path | None = None,
+    qrels: str | Path | None = None,
     model: str | Path | None = None,
     preset: str | None = None,
     config: str | Path | None = None,
@@ -38,7 +42,10 @@ def gather_options(
     if config is not None:
         options |= {key: value for key, value in read_toml(Path(config)).items() if not key.startswith("run.")}
     options |= flatten(settings or {})
-    options |= {key: str(value) for key, value in (("data.path", data), ("model.name", model)) if value is not None}
+    options |= {
+        key: value for key, value in zip(LOCATIONS, (model, data, corpus, queries, qrels), strict=False) if value
+    }
+    options = {key: str(value) if isinstance(value, Path) else value for key, value in options.items()}
     checked = flatten(settings_from(options).model_dump())
     return {key: _absolute(key, checked[key]) for key in options}
 
@@ -83,6 +90,6 @@ def flatten(tree: Options, prefix: str = "") -> dict[str, Any]:
 
 def _absolute(key: str, value: Any) -> Any:
     """Paths are stored whole, because a service may be restarted from another folder."""
-    if key in ("data.path", "model.name") and value and Path(value).expanduser().exists():
+    if key in LOCATIONS and value and Path(value).expanduser().exists():
         return str(Path(value).expanduser().resolve())
     return value

@@ -36,6 +36,14 @@ class Ranking:
     def num_bytes(self) -> int:
         return sum(array.nbytes for array in vars(self).values())
 
+    def without(self, unwanted: np.ndarray, depth: int) -> "Ranking":
+        """Close up each list over the places marked `unwanted`, and cut it at `depth`."""
+        order = np.argsort(unwanted, axis=1, kind="stable")[:, :depth]
+        rows = np.take_along_axis(np.where(unwanted, NOTHING, self.rows), order, 1)
+        return Ranking(
+            rows, np.take_along_axis(np.where(unwanted, -np.inf, self.scores), order, 1), self.positive_scores
+        )
+
     def add_copies(self, corpus: Corpus) -> None:
         """Given a ranking of distinct texts, list each one under all its ids, keeping the depth."""
         if len(corpus.distinct) == len(corpus):

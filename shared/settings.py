@@ -17,7 +17,19 @@ class Section(BaseModel):
 
 class DataSettings(Section):
     path: str | None = None
-    """The data set, as given to `--data`."""
+    """The data set, as given to `--data`: a folder, a file, another run, `hf:NAME` or `ir:NAME`."""
+    corpus: str | None = None
+    """A file of passages, as given to `--corpus`."""
+    queries: str | None = None
+    """A file of queries with ids, as given to `--queries`."""
+    qrels: str | None = None
+    """A file of judgments or id triples, as given to `--qrels`."""
+    dev: str | None = None
+    """A file of judgments or pairs for the dev split."""
+    test: str | None = None
+    """The same for the test split."""
+    bm25: Literal["bm25s", "pyserini"] = "bm25s"
+    """`pyserini` keeps its index on disk, for millions of passages. It needs its extra and Java 21."""
     min_grade: PositiveInt = 1
     """The lowest judgment that makes a passage relevant."""
     dev_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
@@ -39,6 +51,12 @@ class ModelSettings(Section):
     """Text put before each query. Automatic: the model's own."""
     passage_prompt: str | None = None
     """Text put before each passage. Automatic: the model's own."""
+    lower_case: bool | None = None
+    """Lower-case all text first. Automatic: as the model does."""
+    projection: PositiveInt | None = None
+    """Add ANCE's head, a Linear layer of this width and a LayerNorm, unless the model has a Linear layer already."""
+    towers: Annotated[int, Field(ge=1, le=2)] | None = None
+    """2 gives queries a copy of the model of their own. Automatic: as many as the model has."""
     scoring: Literal["single"] = "single"
     """One vector for each text."""
 
@@ -56,6 +74,8 @@ class TrainSettings(Section):
     """`infonce` contrasts with every passage of the batch, `pairwise` with each of the query's own negatives."""
     temperature: PositiveFloat | None = None
     """Scores are divided by this. Automatic: 0.05 for cosine, 1 for dot products."""
+    optimizer: Literal["adamw", "lamb"] = "adamw"
+    """The update rule."""
     lr: PositiveFloat | None = None
     """Peak learning rate. Automatic: from the model's size."""
     lr_warmup_steps: NonNegativeInt | None = None
@@ -68,6 +88,10 @@ class TrainSettings(Section):
     """Replaces every dropout rate of the model while it trains."""
     warm_start_steps: NonNegativeInt | None = None
     """Steps on BM25 negatives before any checkpoint is mined. Automatic: a tenth of the steps."""
+    warm_start_lr: PositiveFloat | None = None
+    """Give the warm start a schedule of its own with this peak; `train.lr` then starts afresh after it."""
+    patience: PositiveInt | None = None
+    """Stop early when this many scored checkpoints in a row have not beaten the best. Unset: never."""
     checkpoint_every: PositiveInt | None = None
     """Automatic: a tenth of the steps, at most 5,000."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"

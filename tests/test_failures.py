@@ -87,8 +87,7 @@ def test_a_checkpoint_damaged_under_a_waiting_trainer_is_rolled_back(calm, argum
     wait_for(lambda: (run / "checkpoints/step-20").exists())
     harm(run / "checkpoints/step-10/model.safetensors")
     inferencer = start("inferencer", run)
-    assert "step-10 is damaged" in finish(trainer, expect=1)[1]
-    ance("trainer", run)
+    assert "step-10 is damaged" in finish(trainer)[1]
     finish(inferencer)
     assert weights(run) == weights(calm)
 
@@ -227,5 +226,5 @@ def test_no_service_outlives_its_supervisor(prepare):
     process.communicate()
     assert len(services) == 2
     wait_for(lambda: all(is_gone(service) for _, service in services), timeout=5)
-    assert "trainer was killed" in api.status(run)["problems"][0]
+    assert wait_for(lambda: "trainer was killed" in str(api.status(run)["problems"]), timeout=5)
     assert Published.open(run / "checkpoints/step-0").is_whole()

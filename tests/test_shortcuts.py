@@ -20,15 +20,16 @@ from ance.shared.settings import MiningSettings, ModelSettings
 @pytest.fixture(scope="module")
 def trained(finished):
     encoder = load_encoder(ModelSettings(name=str(finished / "checkpoints/step-300")), default_device())
-    if not backend._candidates(encoder):
+    sample = Sample.of(Prepared.open(Run(finished)))
+    if not backend._candidates(encoder, sample):
         pytest.skip("this processor has nothing faster than float32")
-    return encoder, Sample.of(Prepared.open(Run(finished)))
+    return encoder, sample
 
 
 def test_each_arithmetic_gives_nearly_the_plain_vectors(trained):
     encoder, sample = trained
     plain = backend.Backend.plain(encoder.device).encoding(encoder, sample)(sample.passages, "passage")
-    for arithmetic in backend._candidates(encoder):
+    for arithmetic in backend._candidates(encoder, sample):
         vectors = backend.Backend(arithmetic, "torch").encoding(encoder, sample)(sample.passages, "passage")
         assert (vectors * plain).sum(1).min() > 0.995
         assert not torch.equal(vectors, plain)

@@ -42,6 +42,10 @@ class Checkpoints:
             try:
                 checkpoint.verify()
                 self._check_sources(step, listing.whole)
+                reported = self._service.damage_seen_by_peer()
+                for older in listing.whole.values():
+                    if older.digest in reported and older.path.exists() and not older.is_whole():
+                        self._set_aside(older.path, Damaged(f"{older.path} is damaged"))
                 return checkpoint
             except Damaged as error:
                 self._set_aside(checkpoint.path, error)
@@ -55,7 +59,7 @@ class Checkpoints:
         self._ancestors, self._last_step = [*checkpoint.meta["ancestors"], checkpoint.digest], checkpoint.meta["step"]
         return checkpoint.meta["step"]
 
-    def save(self, step: int, generation: int, source: int | None) -> None:
+    def save(self, step: int, generation: int, source: int | None, stopping_early: bool) -> None:
         """Copy the state, and leave the writing to a thread."""
         if not self._service.is_leader or step == self._last_step:
             return
@@ -73,7 +77,8 @@ class Checkpoints:
         needs_from = (
             step if not self._schedule.mining else min(step, self._schedule.first_source) if source is None else source
         )
-        meta = {"step": step, "generation": generation, "oldest_source": needs_from}
+        meta: dict[str, Any] = {"step": step, "generation": generation, "oldest_source": needs_from}
+        meta["stopped_early"] = [self._settings.train.steps, self._settings.train.patience] if stopping_early else None
         self._writing = self._writer.submit(self._write, meta)
 
     def wait(self) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..shared.answers import contains_answer, has_answers
 from ..shared.generation import Generation
 from ..shared.prepared import Prepared
 from ..shared.ranking import NOTHING
@@ -52,6 +53,8 @@ def draw_examples(data: Prepared, generation: Generation, settings: Settings, st
     weights = np.full((len(queries), len(passages)), settings.train.loss != "pairwise", np.float32)
     np.put_along_axis(weights, places[:, 1:], 1, 1)
     weights[data.train.excluded.take(queries).contains(passages[None, :])] = 0
+    if has_answers(data.train):
+        weights[contains_answer(data.train, queries, data.corpus, np.broadcast_to(passages, weights.shape))] = 0
     return Examples(queries, passages, places[:, 0], weights)
 
 

@@ -7,10 +7,11 @@ import time
 import torch
 
 from ..shared.encoder.saved import load_encoder
-from ..shared.errors import UserError
+from ..shared.errors import Damaged, UserError
 from ..shared.prepared import Prepared
 from ..shared.ranks import Ranks, describe, make_deterministic
 from ..shared.run.events import EventWriter
+from ..shared.run.history import History
 from ..shared.run.service import Service
 from ..shared.schedule import Schedule
 from .checkpoints import Checkpoints
@@ -35,6 +36,8 @@ class Trainer:
         self.checkpoints = Checkpoints(service, self.settings, self.learner)
         resume_point = self.checkpoints.choose_resume_point() if service.is_leader else None
         self.step = self.checkpoints.restore(ranks.from_leader(resume_point))
+        self._history = History(service.run)
+        self._last_step = ranks.from_leader(self._history.last_step(self.settings))
         self._step_log = EventWriter(service.run.log("steps")) if service.is_leader else None
         self._seconds_per_step = 0.0
 
@@ -44,12 +47,14 @@ class Trainer:
         self.service.defer_stops()
         if self.step == 0:
             self._save()
-        while self.step < self.schedule.steps and self.negatives.make_ready(self.step, while_waiting=self._save):
+        while self.step < self._last_step and self.negatives.make_ready(self.step, while_waiting=self._save):
             started = time.perf_counter()
             examples = draw_examples(self.data, self.negatives.current, self.settings, self.step)
             figures = self._learn(examples)
             self._record(figures, time.perf_counter() - started)
             self.step += 1
+            if self._has_lost_patience():
+                self._last_step = self.step
             if self.schedule.is_scheduled(self.step):
                 self._save()
             self.checkpoints.raise_if_failed()
@@ -62,7 +67,24 @@ class Trainer:
 
     def _save(self) -> None:
         self.checkpoints.raise_if_failed()
-        self.checkpoints.save(self.step, self.negatives.current.number, self.negatives.current.source_step)
+        generation = self.negatives.current
+        self.checkpoints.save(
+            self.step, generation.number, generation.source_step, self.step == self._last_step < self.schedule.steps
+        )
+
+    def _has_lost_patience(self) -> bool:
+        """Asked at each scheduled checkpoint. With a lag, only scores that are certain to be in by now count."""
+        patience, source = self.settings.train.patience, self.negatives.current.source_step
+        if not patience or not self.schedule.is_scheduled(self.step):
+            return False
+        known = self._history.scores() if self.service.is_leader else {}
+        steps = [
+            step
+            for step in known
+            if step >= self.schedule.warm_start and (self.schedule.lag is None or step < (source or 0))
+        ]
+        scores = [known[step]["metrics"][self.settings.mining.metric] for step in steps]
+        return self.ranks.from_leader(bool(scores) and len(scores) - 1 - scores.index(max(scores)) >= patience)
 
     def _learn(self, examples: Examples) -> dict[str, float | None]:
         """Out of memory halves the token budget, for this step and for every later start."""
@@ -90,5 +112,10 @@ class Trainer:
 
 
 def train(service: Service, ranks: Ranks) -> None:
-    with contextlib.closing(Trainer(service, ranks)) as trainer:
-        trainer.train()
+    while True:
+        with contextlib.closing(Trainer(service, ranks)) as trainer:
+            try:
+                return trainer.train()
+            except Damaged as error:
+                logger.warning("%s. Going back to a checkpoint that is whole.", error)
+                trainer.checkpoints.wait()

@@ -34,7 +34,8 @@ class Negatives:
             with self._service.heartbeat.waiting(f"the inferencer to publish {reason}"):
                 while self._poll(step, always=True) and not self._is_ready(step):
                     while_waiting()
-                    self._check_own_checkpoints()
+                    if damage := self._ranks.from_leader(self._service.is_leader and self._damaged_checkpoint()):
+                        raise damage
                     time.sleep(_POLL_SECONDS)
             self._service.log("waited", step=step, seconds=round(time.monotonic() - started, 3), reason=reason)
         return not self._stopping
@@ -72,13 +73,16 @@ class Negatives:
                     self._service.heartbeat.advance(damaged=list(self._damaged))
         return None
 
-    def _check_own_checkpoints(self) -> None:
-        """The inferencer cannot mine a damaged checkpoint, so the wait would never end. A restart rolls back."""
-        if self._service.is_leader:
-            listing = self._service.run.listing(self._service.run.checkpoints)
-            reported = self._service.damage_seen_by_peer()
-            for error in listing.damaged.values():
-                raise error
+    def _damaged_checkpoint(self) -> Damaged | None:
+        """The inferencer cannot mine a damaged checkpoint, so the wait would never end."""
+        listing = self._service.run.listing(self._service.run.checkpoints)
+        reported = self._service.damage_seen_by_peer()
+        try:
             for checkpoint in listing.whole.values():
                 if checkpoint.digest in reported:
                     checkpoint.verify()
+        except Damaged as error:
+            return error
+        except FileNotFoundError:
+            return None
+        return next(iter(listing.damaged.values()), None)

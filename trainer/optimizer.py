@@ -6,13 +6,19 @@ import torch
 from torch import Tensor, nn
 
 from ..shared.settings import TrainSettings
+from .lamb import Lamb
 
 
 def learning_rate(settings: TrainSettings, step: int) -> float:
     assert settings.lr and settings.steps and settings.lr_warmup_steps is not None
+    peak, steps, start = settings.lr, settings.steps, settings.warm_start_steps or 0
+    if settings.warm_start_lr:
+        peak, step, steps = (
+            (settings.warm_start_lr, step, start) if step < start else (peak, step - start, steps - start)
+        )
     if step < settings.lr_warmup_steps:
-        return settings.lr * (step + 1) / settings.lr_warmup_steps
-    return settings.lr * (settings.steps - step) / (settings.steps - settings.lr_warmup_steps)
+        return peak * (step + 1) / settings.lr_warmup_steps
+    return peak * (steps - step) / (steps - settings.lr_warmup_steps)
 
 
 class Optimizer:
@@ -23,7 +29,7 @@ class Optimizer:
             {"params": [p for p in self._parameters.values() if p.ndim > 1], "weight_decay": settings.weight_decay},
             {"params": [p for p in self._parameters.values() if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        self._rule = torch.optim.AdamW(groups, fused=True)
+        self._rule = Lamb(groups) if settings.optimizer == "lamb" else torch.optim.AdamW(groups, fused=True)
         self._scale_loss = scale_loss
         self.loss_scale = 2.0**14 if scale_loss else 1.0  # keeps fp16 gradients from vanishing
 

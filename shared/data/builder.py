@@ -24,52 +24,74 @@ _BUFFER = 4096
 class Builder:
     def __init__(self, folder: Path, settings: DataSettings) -> None:
         self.counts: Counter[str] = Counter()  # everything that was merged, dropped or looks wrong
-        self.queries: dict[str, dict[str, str]] = defaultdict(dict)  # split -> id -> text
+        self.min_grade = settings.min_grade
+        self._queries: dict[str | None, dict[str, str]] = defaultdict(dict)  # split (None: any) -> id -> text
         self._judgments: dict[str, dict[str, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))
+        self._answers: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         self._folder, self._settings = folder, settings
+        self._ids: list[str] = []
         self._rows: dict[str, int] = {}
         self._row_of_text: dict[int, int] = {}
+        self._row_of_untitled: dict[int, int] = {}
         self._originals = array("i")
-        self._pending: list[tuple[str, str]] = []
+        self._corpus_size = 0  # passages that came from a corpus, and not from within examples
+        self._pending: list[str] = []
         self._writers = [RaggedWriter(folder, f"corpus.{name}", np.uint8) for name in ("ids", "texts")]
 
-    def add_passage(self, passage: str, text: str) -> None:
+    def add_passage(self, passage: str | None, text: str, untitled: str) -> None:
+        """From a corpus. Examples may quote it `untitled`."""
         key = _hash(text)
+        passage = passage or _made_up_id("p", key)
         if passage in self._rows:
-            if self._originals[self._rows[passage]] != self._row_of_text.get(key):
-                raise BadRecord(f"the passage id {passage!r} already stands for another text. Give each its own id")
             self.counts["repeated passages, merged"] += 1
-            return
-        row = self._rows[passage] = len(self._rows)
-        self._originals.append(self._row_of_text.setdefault(key, row))
-        if not text:
-            self.counts["empty passages"] += 1
-        self._pending.append((passage, text))
-        if len(self._pending) >= _BUFFER:
-            self._flush()
+        self._add(passage, text, key)
+        self._corpus_size = len(self._ids)
+        if untitled != text:
+            self._row_of_untitled.setdefault(_hash(untitled), self._rows[passage])
 
-    def add_query(self, queries: dict[str, str], query: str, text: str) -> None:
-        if query in queries and queries[query] != text:
+    def find_or_add_passage(self, passage: str | None, text: str) -> str:
+        """From within an example. Returns its id: the corpus's own, if the corpus has it."""
+        if passage and self._rows.get(passage, self._corpus_size) < self._corpus_size:
+            return passage
+        key = _hash(text)
+        if not passage and (row := self._row_of_text.get(key, self._row_of_untitled.get(key))) is not None:
+            return self._ids[row]
+        passage = passage or _made_up_id("p", key)
+        if self._corpus_size and passage not in self._rows:
+            self.counts["passages of examples that the corpus lacks, added"] += 1
+        self._add(passage, text, key)
+        return passage
+
+    def add_query(self, split: str | None, query: str | None, text: str) -> str:
+        query = query or _made_up_id("q", _hash(text))
+        if self._queries[split].setdefault(query, text) != text:
             raise BadRecord(f"the query id {query!r} already stands for another text. Give each its own id")
-        queries[query] = text
+        return query
 
-    def judge(self, split: str, query: str, passage: str, grade: int) -> None:
+    def add_answers(self, split: str, query: str, answers: list[str]) -> None:
+        self._answers[split][query] += (" ".join(answer.split()) for answer in answers)
+
+    def judge(self, split: str, query: str, passages: list[str], grade: int) -> None:
         grades = self._judgments[split][query]
-        if passage in grades:
-            self.counts["repeated judgments, highest kept"] += 1
-        grades[passage] = max(grade, grades.get(passage, grade))
+        for passage in passages:
+            if passage in grades:
+                is_conflict = (grade >= self.min_grade) != (grades[passage] >= self.min_grade)
+                self.counts["judged both ways, kept as relevant" if is_conflict else "repeated judgments, merged"] += 1
+            grades[passage] = max(grade, grades.get(passage, grade))
 
     def finish(self, for_training: bool) -> dict[str, int]:
         """Write the splits, and return the sizes of the corpus and of each."""
         self._flush()
         if not self._rows:
-            raise UserError("The corpus has no passages. Check the path and the files.")
+            raise UserError("The data has no passages. Check the files, or name a corpus with --corpus.")
         save_array(self._folder, "corpus.originals", np.frombuffer(self._originals, np.int32))
         self.counts["passages with the text of another"] = len(self._rows) - len(self._row_of_text)
+        for split in self._judgments:
+            self._queries[split] = self._queries[None] | self._queries[split]
         usable = {split: queries for split in list(self._judgments) if (queries := self._usable(split))}
         if for_training:
             self._hold_out(usable)
-        texts = {split: {self.queries[split][query] for query in queries} for split, queries in usable.items()}
+        texts = {split: {self._queries[split][query] for query in queries} for split, queries in usable.items()}
         for other in ("dev", "test"):
             self.counts[f"queries shared by train and {other}"] = len(
                 texts.get("train", set()) & texts.get(other, set())
@@ -83,16 +105,30 @@ class Builder:
             for writer in self._writers:
                 stack.callback(writer.close)
 
+    def _add(self, passage: str, text: str, key: int) -> None:
+        if passage in self._rows:
+            if self._originals[self._rows[passage]] != self._row_of_text.get(key):
+                raise BadRecord(f"the passage id {passage!r} already stands for another text. Give each its own id")
+            return
+        row = self._rows[passage] = len(self._ids)
+        self._ids.append(passage)
+        self._originals.append(self._row_of_text.setdefault(key, row))
+        if not text:
+            self.counts["empty passages"] += 1
+        self._pending.append(text)
+        if len(self._pending) >= _BUFFER:
+            self._flush()
+
     def _flush(self) -> None:
-        for column, writer in enumerate(self._writers):
-            writer.append(Strings.of(row[column] for row in self._pending))
+        self._writers[0].append(Strings.of(self._ids[len(self._ids) - len(self._pending) :]))
+        self._writers[1].append(Strings.of(self._pending))
         self._pending.clear()
 
     def _usable(self, split: str) -> list[str]:
         """Training needs a positive. Evaluation keeps every judged query, as trec_eval does."""
         usable, any_positive = [], False
         for query, grades in self._judgments[split].items():
-            text = self.queries[split].get(query)
+            text = self._queries[split].get(query)
             self.counts["judgments of missing passages"] += sum(passage not in self._rows for passage in grades)
             has_positive = bool(self._rows_judged(grades, relevant=True))
             if not text:
@@ -113,18 +149,19 @@ class Builder:
             )
         if "dev" in usable:
             return
-        queries, train = self.queries["train"], usable["train"]
+        queries, train = self._queries["train"], usable["train"]
         texts = sorted({queries[query] for query in train}, key=_hash)
         if len(texts) < 2:
             raise UserError("There is one training query and no dev split to choose a model by. Add more queries.")
         held = set(texts[: max(1, min(MAX_HELD_OUT, int(self._settings.dev_share * len(texts))))])
         usable["train"] = [query for query in train if queries[query] not in held]
         usable["dev"] = [query for query in train if queries[query] in held]
-        self.queries["dev"], self._judgments["dev"] = queries, self._judgments["train"]
+        self._queries["dev"], self._judgments["dev"] = queries, self._judgments["train"]
+        self._answers["dev"] = self._answers["train"]
         self.counts["training queries held out for dev"] = len(usable["dev"])
 
     def _split(self, split: str, queries: list[str]) -> Split:
-        texts = [self.queries[split][query] for query in queries]
+        texts = [self._queries[split][query] for query in queries]
         judged = [self._judgments[split][query] for query in queries]
         positives = [self._rows_judged(grades, relevant=True) for grades in judged]
         # Two ids with one text are one question, so each one's positives are no negatives for the other.
@@ -136,6 +173,7 @@ class Builder:
         return Split(
             ids=Strings.of(queries),
             texts=Strings.of(texts),
+            answers=Strings.of("\n".join(self._answers[split].get(query, ())) for query in queries),
             grades=Ragged.from_lists([list(grades.values()) for grades in judged]),
             judged_ids=Strings.of(passage for grades in judged for passage in grades),
             positives=Ragged.from_lists(positives),
@@ -150,3 +188,8 @@ class Builder:
 
 def _hash(text: str) -> int:
     return xxhash.xxh3_128_intdigest(text.encode(errors="replace"))
+
+
+def _made_up_id(prefix: str, key: int) -> str:
+    """From the text, so that it is the same in every run and in whatever order the records come."""
+    return f"{prefix}-{key >> 64:016x}"

@@ -6,31 +6,43 @@ import io
 import json
 import re
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..errors import UserError
 
 MAX_LINE = 64 << 20  # characters
 
 Record = dict[str, Any]
+T = TypeVar("T")
 
 csv.field_size_limit(MAX_LINE)
 
 
 class BadRecord(Exception):
-    """What is wrong with one record, and the cure. `for_each` adds where it stands."""
+    """What is wrong with one record, and the cure. `Records` adds where it stands."""
 
 
-def for_each(path: Path, records: Iterable[tuple[int, Any]], handle: Callable[[Any], object]) -> None:
-    for number, record in records:
-        try:
-            handle(record)
-        except BadRecord as error:
-            raise UserError(f"{path}, line {number}: {error}.") from None
+@dataclass(frozen=True)
+class Records:
+    source: str
+    unit: str  # what the numbers count: lines, rows or records
+    numbered: Iterable[tuple[int, Record]]
+
+    def map(self, convert: Callable[[Record], T]) -> Iterator[T]:
+        for number, record in self.numbered:
+            try:
+                yield convert(record)
+            except BadRecord as error:
+                raise UserError(f"{self.source}, {self.unit} {number}: {error}.") from None
+
+    def for_each(self, handle: Callable[[Record], object]) -> None:
+        deque(self.map(handle), 0)
 
 
 def read_lines(path: Path) -> Iterator[str]:
@@ -77,14 +89,19 @@ def with_plain_keys(record: Record) -> Record:
 
 @lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
-    """`Query ID`, `query-id` and `query_id` are one name."""
-    return re.sub(r"[\W_]+", "", name.lower())
+    """`Query ID`, `query-id` and `query_id` are one name. `_id` stays apart from `id`: some files have both."""
+    return "_id" if name.strip().lower() == "_id" else re.sub(r"[\W_]+", "", name.lower())
 
 
-def pick(record: Record, names: tuple[str, ...]) -> Any:
+@lru_cache(maxsize=1024)
+def first_of(keys: tuple[str, ...], names: tuple[str, ...]) -> str | None:
+    return next((name for name in names if name in keys), None)
+
+
+def key_among(record: Record, names: tuple[str, ...]) -> str:
     for name in names:
         if name in record:
-            return record[name]
+            return name
     raise BadRecord(f"there is no {names[0]!r} field, only {', '.join(map(repr, record))}. Add or rename one")
 
 

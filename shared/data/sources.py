@@ -1,79 +1,98 @@
-"""Finds the files of a data set and feeds them to the builder."""
+"""Streams a data set, whatever its format, into the builder."""
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
 from ..run.publish import checksum_of, digest_of
 from ..settings import DataSettings
+from . import vocabulary as names
 from .builder import Builder
-from .records import Record, as_grade, as_id, as_text, for_each, pick, read_json_lines, read_lines
-from .tables import read_table
+from .examples import QRELS_COLUMNS, add_example, example_columns, passage_text
+from .files import kind_of, read_file, read_plain_lines
+from .layout import Layout, find_layout, is_qrels, is_remote
+from .records import Record, Records, as_id, first_of, key_among, read_lines
+from .remote import Part, remote_parts
 
-QUERY_ID = ("queryid", "qid")
-PASSAGE_ID = ("corpusid", "docid", "passageid", "pid", "documentid")
-GRADE = ("score", "relevance", "grade", "rel", "label")
+_TEXT_COLUMNS = {2: ("id", "text"), 4: ("id", "", "title", "text")}  # MS MARCO's passages and queries; its documents
 
 
-def build_store(folder: Path, settings: DataSettings, for_training: bool) -> dict[str, Any]:
-    """Read the data into `folder`. Returns its sizes, and counts of all that was merged or dropped."""
-    corpus, queries, judgments = _beir_files(settings)
+def build_store(folder: Path, settings: DataSettings, split: str | None = None) -> dict[str, Any]:
+    """Read the data into `folder`, for training or to evaluate on `split`. Returns its sizes, and counts of all that
+    was merged or dropped.
+    """
+    layout = find_layout(settings, for_training=split is None)
+    remote = settings.path if settings.path and is_remote(settings.path) else None
+    parts = itertools.chain(_file_parts(layout, settings), remote_parts(remote) if remote else ())
+    may_quote_corpus = bool(remote) or not all(is_qrels(path) for _, path in layout.examples)
     with contextlib.closing(Builder(folder, settings)) as builder:
-        texts: dict[str, str] = {}
-        for_each(queries, read_json_lines(queries), lambda row: builder.add_query(texts, _id(row), _text(row)))
-        for split, path in judgments.items():
-            builder.queries[split] = texts
-            for_each(path, read_judgments(path), lambda row, split=split: builder.judge(split, *judgment_of(row)))
-        for_each(corpus, read_json_lines(corpus), lambda row: builder.add_passage(_id(row), _text(row)))
-        sizes = builder.finish(for_training)
-        return {"sizes": sizes, "notes": dict(+builder.counts)}
+        for part, own_split, records in parts:
+            handlers: dict[str, Callable[[Record], object]] = {
+                "corpus": partial(_add_passage, builder, may_quote_corpus),
+                "queries": partial(_add_query, builder, own_split),
+                "examples": partial(add_example, builder, own_split or split or "train"),
+            }
+            records.for_each(handlers[part])
+        sizes = builder.finish(for_training=split is None)
+    return {
+        "sizes": sizes,
+        "notes": dict(+builder.counts) | {f"files not read ({path.name})": 1 for path in layout.unread},
+    }
 
 
 def fingerprint(settings: DataSettings) -> str:
     """By contents, so that data may move but not change."""
-    corpus, queries, judgments = _beir_files(settings)
-    return digest_of([checksum_of(corpus), checksum_of(queries), {key: checksum_of(p) for key, p in judgments.items()}])
-
-
-def read_judgments(path: Path) -> Iterator[tuple[int, Record]]:
-    columns = {3: (QUERY_ID[0], PASSAGE_ID[0], GRADE[0]), 4: (QUERY_ID[0], "", PASSAGE_ID[0], GRADE[0])}
-    return read_table(path, {*QUERY_ID, *PASSAGE_ID, *GRADE}, lambda cells: columns.get(len(cells)))
-
-
-def judgment_of(record: Record) -> tuple[str, str, int]:
-    return as_id(pick(record, QUERY_ID)), as_id(pick(record, PASSAGE_ID)), as_grade(pick(record, GRADE))
-
-
-def _id(record: Record) -> str:
-    return as_id(pick(record, ("id",)))
-
-
-def _text(record: Record) -> str:
-    return f"{as_text(record.get('title'))} {as_text(pick(record, ('text',)))}".strip()
-
-
-def _beir_files(settings: DataSettings) -> tuple[Path, Path, dict[str, Path]]:
-    root = Path(settings.path or "")
-    if not root.is_dir():
-        raise UserError(f"{root} is not a folder. Give --data a folder with corpus.jsonl, queries.jsonl and qrels/.")
-
-    def find(name: str) -> Path:
-        for path in (root / name, root / f"{name}.gz"):
-            if path.is_file():
-                return path
-        raise UserError(f"{root / name} is missing. Add it, plain or gzipped.")
-
-    splits = sorted({path.name.split(".")[0] for path in root.glob("qrels/[!.]*.tsv*")})
-    return find("corpus.jsonl"), find("queries.jsonl"), {split: find(f"qrels/{split}.tsv") for split in splits}
+    layout = find_layout(settings)
+    files = [("corpus", path) for path in layout.corpus] + layout.queries + layout.examples
+    return digest_of(
+        [settings.path if is_remote(settings.path or "") else "", [(part, checksum_of(path)) for part, path in files]]
+    )
 
 
 def read_texts(path: Path) -> Iterator[str]:
-    if ".jsonl" not in path.suffixes:
-        yield from (line.strip() for line in read_lines(path))
-        return
-    for numbered in read_json_lines(path):
-        texts: list[str] = []
-        for_each(path, [numbered], lambda record, texts=texts: texts.append(_text(record)))
-        yield from texts
+    """One text for each record of a file, or for each line of a `.txt`."""
+    if kind_of(path) in (".txt", ""):
+        return (line.strip() for line in read_lines(path))
+    records = read_file(path, lambda cells: _TEXT_COLUMNS.get(len(cells)))
+    return records.map(lambda record: passage_text(record, key_among(record, names.PASSAGE + names.QUERY))[0])
+
+
+def _file_parts(layout: Layout, settings: DataSettings) -> Iterator[Part]:
+    for path in layout.corpus:
+        yield "corpus", None, _read_texts_with_ids(path)
+    for split, path in layout.queries:
+        yield "queries", split, _read_texts_with_ids(path)
+    for split, path in layout.examples:
+        columns = partial(example_columns, name=path.name.lower(), has_queries=bool(layout.queries))
+        if is_qrels(path):
+            columns = partial(_qrels_columns, otherwise=columns)
+            if not layout.queries or not layout.corpus:
+                lacks = "queries" if layout.corpus else "corpus"
+                where = Path(settings.path or path.parent) / f"{lacks}.jsonl"
+                raise UserError(f"{path} needs the {lacks} that it judges. Add {where}, or name a file with --{lacks}.")
+        yield "examples", split, read_file(path, columns)
+
+
+def _qrels_columns(cells: list[str], otherwise: Callable[[list[str]], Any]) -> Any:
+    return QRELS_COLUMNS.get(len(cells)) or otherwise(cells)
+
+
+def _read_texts_with_ids(path: Path) -> Records:
+    if kind_of(path) == ".txt" and "\t" not in next((line for line in read_lines(path) if line.strip()), ""):
+        return read_plain_lines(path)
+    return read_file(path, lambda cells: _TEXT_COLUMNS.get(len(cells)))
+
+
+def _add_passage(builder: Builder, may_be_quoted: bool, record: Record) -> None:
+    text, untitled = passage_text(record, key_among(record, names.PASSAGE))
+    key = first_of(tuple(record), names.OWN_ID + names.PASSAGE_ID)
+    builder.add_passage(as_id(record[key]) if key else None, text, untitled if may_be_quoted else text)
+
+
+def _add_query(builder: Builder, split: str | None, record: Record) -> None:
+    text = passage_text(record, key_among(record, ("text", *names.QUERY)))[1]
+    builder.add_query(split, as_id(record[key_among(record, names.OWN_ID + names.QUERY_ID)]), text)

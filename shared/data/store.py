@@ -43,6 +43,7 @@ class Split:
 
     ids: Strings
     texts: Strings
+    answers: Strings  # one a line; only DPR's data has them
     grades: Ragged  # every judgment, even of passages that the corpus lacks: trec_eval counts those
     judged_ids: Strings  # the passage of each value of `grades`
     positives: Ragged  # rows judged relevant
@@ -71,13 +72,14 @@ class Split:
 
 @dataclass(frozen=True)
 class Dataset:
+    folder: Path
     corpus: Corpus
     splits: dict[str, Split]
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         names = sorted(path.name.removesuffix(".grades.npy") for path in folder.glob("*.grades.npy"))
-        return cls(Corpus.load(folder), {name: Split.load(folder, name) for name in names})
+        return cls(folder, Corpus.load(folder), {name: Split.load(folder, name) for name in names})
 
     def split(self, name: str) -> Split:
         if name not in self.splits:

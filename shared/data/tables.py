@@ -23,7 +23,10 @@ def read_table(path: Path, known: Collection[str], columns_of: Columns) -> Itera
         raise UserError(f"{path}, line {header_line}: two columns are called {twice[0]!r}. Rename or remove one.")
     for number, cells in rows:
         if names is None and (names := columns_of(cells)) is None:
-            raise UserError(f"{path}, line {number}: cannot tell what these {len(cells)} columns are. Add a header.")
+            raise UserError(
+                f"{path}, line {number}: cannot tell what these {len(cells)} columns are. Add a header such as "
+                "query,positive or id,text; for ids alone, give --corpus and --queries as well."
+            )
         if len(cells) != len(names) and (any(cells[len(names) :]) or any(names[len(cells) :])):
             raise UserError(
                 f"{path}, line {number}: {len(cells)} fields, where there should be {len(names)}. "
@@ -72,25 +75,30 @@ def _rows(path: Path, delimiter: str, num_skipped: int) -> Iterator[tuple[int, l
 def _is_quoted(path: Path, num_skipped: int) -> bool:
     """In MS MARCO's TSV a quote is just a character; spreadsheets and pandas use quotes to wrap a field.
 
-    The file is quoted if it parses as such, unless that would swallow lines that are complete rows themselves.
+    One quote that no CSV writer would have left settles it.
     """
     lines: list[str] = []
+    doubtful = None
 
-    def remembered() -> Iterator[str]:
+    def with_quotes() -> Iterator[str]:
         for line in itertools.islice(read_lines(path), num_skipped, None):
             if lines or '"' in line:
                 lines.append(line)
                 yield line
 
     try:
-        for cells in csv.reader(remembered(), delimiter="\t", strict=True):
-            if (
-                len(lines) > 1
-                and len({line.count("\t") for line in lines}) == 1
-                and lines[0].count("\t") + 1 >= len(cells)
-            ):
+        for cells in csv.reader(with_quotes(), delimiter="\t", strict=True):
+            text = "".join(lines)
+            if any(cell.replace('"', '""') not in text for cell in cells if '"' in cell):
                 return False
+            if len(lines) > 1 and {line.count("\t") + 1 for line in lines} == {len(cells)}:
+                doubtful = doubtful or lines[0]
             lines.clear()
     except csv.Error:
         return False
+    if doubtful:
+        number = next(number for number, line in enumerate(read_lines(path), 1) if line == doubtful)
+        raise UserError(
+            f"{path}, line {number}: its quote may be text, or may run on over the next rows. Save the file as CSV or JSON Lines."
+        )
     return True

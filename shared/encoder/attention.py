@@ -7,15 +7,21 @@ from torch.nn import functional
 
 from .batch import Batch
 
+_SHORT = 384  # tokens
+
 
 def has_unpadded_kernel(device: torch.device, dtype: torch.dtype, head_width: int, dropout: float) -> bool:
     is_recent_gpu = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     return is_recent_gpu and dtype != torch.float32 and head_width % 8 == 0 and not dropout
 
 
-def attend(qkv: Tensor, batch: Batch, num_heads: int, dropout: float) -> Tensor:
+def attend(qkv: Tensor, batch: Batch, num_heads: int, dropout: float, compiled: bool) -> Tensor:
     """qkv [tokens, 3 * width], its queries already scaled -> [tokens, width]."""
     qkv = qkv.unflatten(1, (3, num_heads, -1))
+    if not batch.blocks and compiled and qkv.shape[-1] in (32, 64) and batch.lengths[0] <= _SHORT:
+        from .short_attention import attend_short
+
+        return attend_short(qkv, batch.offsets, int(batch.lengths[0]))
     if not batch.blocks:
         from torch.nn.attention.varlen import varlen_attn  # slow to import, and only for GPUs
 

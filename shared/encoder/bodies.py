@@ -105,7 +105,7 @@ class PackedBody:
         return drop(hidden, self._dropout).to(self._kernels.stream_dtype)
 
     def _apply(self, layer: Layer, batch: Batch, only: Tensor | None, hidden: Tensor) -> Tensor:
-        context = attend(layer.qkv(hidden), batch, self._num_heads, self._dropout)
+        context = attend(layer.qkv(hidden), batch, self._num_heads, self._dropout, self._kernels.compiled)
         if only is not None:  # after the last attention, tokens that pooling does not read no longer matter
             hidden, context = hidden[only], context[only]
         hidden = layer.mix_norm(hidden, drop(layer.mix(context), self._dropout))

@@ -37,6 +37,6 @@ def fingerprint(name: str) -> str:
     if not Path(name).is_dir():
         return name
     paths = sorted(
-        path for pattern in ("*.safetensors", "*.bin", "tokenizer.json") for path in Path(name).glob(pattern)
+        path for pattern in ("*.safetensors", "*.bin", "tokenizer.json") for path in Path(name).rglob(pattern)
     )
     return digest_of([checksum_of(path) for path in paths])

@@ -14,6 +14,8 @@ Product = Callable[[Tensor], Tensor]
 class Kernels:
     """Differentiable: products in `dtype`, sums and norms in float32. This is what training uses."""
 
+    compiled = False  # whether kernels may be built at run time, which takes seconds and a C compiler
+
     def __init__(self, dtype: torch.dtype = torch.float32) -> None:
         self.dtype = dtype
         self.stream_dtype = torch.float32  # of the hidden state between products
@@ -49,7 +51,7 @@ class HalfGPUKernels(Kernels):
 
     def __init__(self, dtype: torch.dtype, compiled: bool) -> None:
         self.dtype = self.stream_dtype = dtype
-        self._compiled = compiled
+        self.compiled = compiled
 
     def product(self, weight: Tensor, bias: Tensor, gelu: bool = False) -> Product:
         if not gelu:
@@ -60,7 +62,7 @@ class HalfGPUKernels(Kernels):
 
     def add_and_norm(self, norm: Any) -> Callable[[Tensor, Tensor], Tensor]:
         plain: Any = super().add_and_norm(norm)
-        return functools.partial(_compiled_add_and_norm(), **plain.keywords) if self._compiled else plain
+        return functools.partial(_compiled_add_and_norm(), **plain.keywords) if self.compiled else plain
 
 
 def exact_kernels(device: torch.device) -> Kernels:

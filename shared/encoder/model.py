@@ -27,6 +27,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.backbone, self.head = backbone, head
         self.recipe, self.tokenizer = recipe, tokenizer
+        self.query_tower: Encoder | None = None  # with two towers, this one encodes only passages
         self.files = files  # all that is saved beside the weights
         self.skipped: dict[Role, int] = {role: tokenizer.prompt_length(role) for role in ("query", "passage")}
         self._training_options: tuple[Kernels, float, bool] = (Kernels(), 0.0, False)
@@ -36,6 +37,22 @@ class Encoder(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.backbone.device
+
+    @property
+    def towers(self) -> list["Encoder"]:
+        return [self] if self.query_tower is None else [self, self.query_tower]
+
+    def tower(self, role: Role) -> "Encoder":
+        return self.towers[-1 if role == "query" else 0]
+
+    def facts(self) -> dict[str, Any]:
+        """What the automatic settings follow from, and the model's settings as they turned out."""
+        names = ("similarity", "query_tokens", "passage_tokens", "query_prompt", "passage_prompt", "lower_case")
+        settings = {f"model.{name}": getattr(self.recipe, name) for name in names} | {"model.towers": len(self.towers)}
+        if len(self.recipe.pooling) == 1:
+            settings["model.pooling"] = self.recipe.pooling[0]
+        config = self.backbone.config
+        return {"settings": settings, "width": config.hidden_size, "num_layers": config.num_hidden_layers}
 
     def body(self, kernels: Kernels, dropout: float = 0.0, recompute: bool = False) -> Body:
         """A way to run the present weights. It goes stale when they change."""
@@ -53,6 +70,8 @@ class Encoder(nn.Module):
 
     def start_training(self, dtype: torch.dtype, dropout: float, recompute: bool) -> None:
         self._training_options = (Kernels(dtype), dropout, recompute)
+        for tower in self.towers[1:]:
+            tower.start_training(dtype, dropout, recompute)
         self.train()
         for module in self.backbone.modules():
             for name, value in vars(module).items():
@@ -66,9 +85,14 @@ class Encoder(nn.Module):
     def forward(self, tokens: Ragged, is_query: np.ndarray) -> Tensor:
         """Queries and passages in any order, as one differentiable batch."""
         order = np.argsort(-tokens.lengths, kind="stable")
-        skipped = np.where(is_query, self.skipped["query"], self.skipped["passage"])
-        vectors = self.embed(self.body(*self._training_options), tokens.take(order), skipped[order])
-        return vectors[to_device(np.argsort(order), self.device)]
+        skipped = np.where(is_query, self.tower("query").skipped["query"], self.skipped["passage"])
+        shares = [order] if self.query_tower is None else [order[~is_query[order]], order[is_query[order]]]
+        vectors = [
+            tower.embed(tower.body(*self._training_options), tokens.take(share), skipped[share])
+            for tower, share in zip(self.towers, shares, strict=True)
+            if len(share)
+        ]
+        return torch.cat(vectors)[to_device(np.argsort(np.concatenate(shares)), self.device)]
 
     @torch.no_grad()
     def _packed_form_matches(self) -> bool:
@@ -100,7 +124,7 @@ class Encoding:
         self.token_budget = token_budget or (65_536 if encoder.device.type == "cuda" else max(2048, 524_288 // width))
         self.on_progress: Callable[[int], None] = lambda num_texts: None
         with torch.no_grad():
-            self.body = encoder.body(kernels or exact_kernels(encoder.device))
+            self.bodies = {tower: tower.body(kernels or exact_kernels(encoder.device)) for tower in encoder.towers}
 
     @torch.no_grad()
     def __call__(self, tokens: Ragged, role: Role, rows: np.ndarray | None = None, for_scoring: bool = True) -> Tensor:
@@ -122,16 +146,17 @@ class Encoding:
     @torch.no_grad()
     def calibrate(self, tokens: Ragged) -> None:
         """Show these texts, as one batch, to kernels that set their scales by the first batch they see."""
-        self.encoder.embed(self.body, tokens.take(np.argsort(-tokens.lengths)), np.zeros(len(tokens), int))
+        for tower, body in self.bodies.items():
+            tower.embed(body, tokens.take(np.argsort(-tokens.lengths)), np.zeros(len(tokens), int))
 
     def texts(self, texts: Strings, role: Role, for_scoring: bool = True) -> Tensor:
         return self(self.encoder.tokenizer(texts, role), role, for_scoring=for_scoring)
 
     def _encode(self, tokens: Ragged, role: Role, rows: np.ndarray, for_scoring: bool) -> Tensor:
-        encoder, vectors = self.encoder, None
+        encoder, vectors = self.encoder.tower(role), None
         for group in by_token_budget(tokens.lengths_of(rows), self.token_budget):
             skipped = np.full(len(group), encoder.skipped[role])
-            part = encoder.embed(self.body, tokens.take(rows[group]), skipped, for_scoring)
+            part = encoder.embed(self.bodies[encoder], tokens.take(rows[group]), skipped, for_scoring)
             vectors = part.new_empty(len(rows), part.shape[1]) if vectors is None else vectors
             vectors[to_device(group, encoder.device)] = part
             self.on_progress(len(group))

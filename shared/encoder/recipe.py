@@ -25,6 +25,11 @@ _HEAD_KEYS = {
     "LayerNorm": ("dimension",),
     "Normalize": (),
 }
+_MODEL_FILE, _TEXT_FILE, _ROUTER_FILE = (
+    "config_sentence_transformers.json",
+    "sentence_bert_config.json",
+    "router_config.json",
+)
 # E5 was trained with prefixes that its files do not mention.
 _E5 = re.compile(r"(^|/)(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?/?$")
 
@@ -48,6 +53,12 @@ class Recipe:
     query_tokens: int | None = None
     passage_tokens: int | None = None
     lower_case: bool = False
+    route: str = ""  # "document" or "query" for one of two towers
+    query_tower: "Recipe | None" = None
+
+    def place(self, index: int, kind: str) -> str:
+        """The folder of a module within the saved model."""
+        return f"{self.route}_{index}_{kind}" if self.route else f"{index}_{kind}" if index else ""
 
     def prompt(self, role: Role) -> str:
         return self.query_prompt if role == "query" else self.passage_prompt
@@ -59,75 +70,114 @@ class Recipe:
 
 def read_recipe(folder: Path, settings: ModelSettings) -> Recipe:
     """The model's own recipe, with what the settings change."""
-    recipe = _read_layout(folder) if (folder / "modules.json").is_file() else Recipe(folder)
+    is_raw = not (folder / "modules.json").is_file()
+    recipe = Recipe(folder) if is_raw else _read_layout(folder)
     if _E5.search(settings.name or "") and not recipe.query_prompt:
         recipe = replace(recipe, query_prompt="query: ", passage_prompt="passage: ")
-    names = {"similarity", "query_prompt", "passage_prompt", "query_tokens", "passage_tokens"}
+    names = {"similarity", "query_prompt", "passage_prompt", "query_tokens", "passage_tokens", "lower_case"}
     recipe = replace(recipe, **settings.model_dump(include=names, exclude_none=True))
-    if settings.pooling:
-        recipe = replace(recipe, pooling=(settings.pooling,))
-    if not (folder / "modules.json").is_file() and recipe.similarity == "cosine":
-        recipe = replace(recipe, head=(*recipe.head, Module("Normalize")))
     if recipe.similarity not in ("cosine", "dot"):
         raise UserError(
             f"{settings.name} scores by {recipe.similarity} distance. Set model.similarity to cosine or dot."
         )
-    return recipe
+    if recipe.query_tower and settings.towers == 1:
+        raise UserError(f"{settings.name} has two towers. Leave out model.towers.")
+
+    def changed(tower: Recipe) -> Recipe:
+        head = tower.head
+        if settings.projection and not any(module.kind == "Dense" for module in head):
+            linear = {"out_features": settings.projection, "activation_function": "torch.nn.modules.linear.Identity"}
+            head = (Module("Dense", linear), Module("LayerNorm", {"dimension": settings.projection}))
+        if (is_raw or head != tower.head) and recipe.similarity == "cosine":
+            head = (*head, Module("Normalize"))
+        return replace(tower, head=head, pooling=(settings.pooling,) if settings.pooling else tower.pooling)
+
+    if not recipe.query_tower and settings.towers != 2:
+        return changed(recipe)
+    return replace(
+        changed(recipe), route="document", query_tower=replace(changed(recipe.query_tower or recipe), route="query")
+    )
 
 
-def layout_files(recipe: Recipe, width: int) -> dict[str, bytes]:
-    """The recipe as files, in the older spelling, which every version of sentence-transformers reads."""
-    flags = {flag: mode in recipe.pooling for mode, flag in _POOLING_FLAGS.items()}
-    pooling = Module("Pooling", {"word_embedding_dimension": width, **flags, "include_prompt": recipe.pools_prompt})
-    lengths = {"query_length": recipe.query_tokens, "document_length": recipe.passage_tokens}
-    files: dict[str, Any] = {
-        "modules.json": [{"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}],
-        "sentence_bert_config.json": {"max_seq_length": recipe.passage_tokens, "do_lower_case": recipe.lower_case}
-        | (lengths if recipe.query_tokens != recipe.passage_tokens else {}),
-        "config_sentence_transformers.json": {
-            "model_type": "SentenceTransformer",
-            "prompts": {"query": recipe.query_prompt, "document": recipe.passage_prompt},
-            "default_prompt_name": None,
-            "similarity_fn_name": recipe.similarity,
-            "ance_format": FORMAT,
-        },
-    }
-    for index, module in enumerate((pooling, *recipe.head), 1):
-        path, kind = f"{index}_{module.kind}", f"sentence_transformers.models.{module.kind}"
-        files["modules.json"].append({"idx": index, "name": str(index), "path": path, "type": kind})
-        files[f"{path}/config.json"] = module.config
+def layout_files(towers: list[tuple[Recipe, int]]) -> dict[str, bytes]:
+    """Each tower's recipe and width as files, in the spelling that old and new sentence-transformers read."""
+    main = towers[0][0]
+    prompts = {"query": main.query_prompt, "document": main.passage_prompt}
+    model = {"model_type": "SentenceTransformer", "prompts": prompts, "default_prompt_name": None}
+    files: dict[str, Any] = {_MODEL_FILE: model | {"similarity_fn_name": main.similarity, "ance_format": FORMAT}}
+    types, structure = {}, {}
+    for recipe, width in towers:
+        flags = {flag: mode in recipe.pooling for mode, flag in _POOLING_FLAGS.items()}
+        pooling = {"word_embedding_dimension": width, **flags, "include_prompt": recipe.pools_prompt}
+        text = {
+            "max_seq_length": main.max_tokens("query" if recipe.route == "query" else "passage"),
+            "do_lower_case": main.lower_case,
+        }
+        if main.query_tokens != main.passage_tokens and not recipe.route:
+            text |= {"query_length": main.query_tokens, "document_length": main.passage_tokens}
+        for index, module in enumerate((Module("Transformer", text), Module("Pooling", pooling), *recipe.head)):
+            place = recipe.place(index, module.kind)
+            files[str(Path(place, "config.json" if index else _TEXT_FILE))] = module.config
+            types[place] = f"sentence_transformers.models.{module.kind}"
+            structure.setdefault(recipe.route, []).append(place)
+    if main.route:
+        files[_ROUTER_FILE] = {"types": types, "structure": structure, "parameters": {"default_route": "document"}}
+        types = {"": "sentence_transformers.models.Router"}
+    files["modules.json"] = [
+        {"idx": i, "name": str(i), "path": path, "type": kind} for i, (path, kind) in enumerate(types.items())
+    ]
     return {name: json.dumps(value, indent=2).encode() for name, value in files.items()}
 
 
 def _read_layout(folder: Path) -> Recipe:
-    modules = []
-    for entry in _json(folder / "modules.json"):  # a type is only ever compared, never imported
-        path = folder / entry["path"]
-        modules.append(Module(entry["type"].rpartition(".")[2], _json(path / "config.json"), path))
-    kinds = [module.kind for module in modules]
-    if kinds[:2] != ["Transformer", "Pooling"] or not set(kinds[2:]) <= set(_HEAD_KEYS):
-        raise UserError(
-            f"{folder} is made of {', '.join(kinds)}. Choose a model made of a Transformer, a Pooling and then only "
-            "Dense, LayerNorm and Normalize modules."
+    modules = [_module(folder / entry["path"], entry["type"]) for entry in _json(folder / "modules.json")]
+    if modules[0].kind == "Router" and modules[0].folder:
+        router = _json(modules[0].folder / _ROUTER_FILE)
+        query, recipe = (
+            _read_tower(
+                [_module(modules[0].folder / name, router["types"][name]) for name in router["structure"][route]]
+                + modules[1:]
+            )
+            for route in ("query", "document")
         )
-    backbone, pooling = modules[0].folder or folder, modules[1].config
-    modes = pooling.get("pooling_mode") or [mode for mode, flag in _POOLING_FLAGS.items() if pooling.get(flag)]
-    text, model = _json(backbone / "sentence_bert_config.json"), _json(folder / "config_sentence_transformers.json")
+        recipe = replace(recipe, query_tower=query, query_tokens=query.passage_tokens)
+    else:
+        recipe = _read_tower(modules)
+    model = _json(folder / _MODEL_FILE)
     check_format(model.get("ance_format", FORMAT), folder)
     prompts = model.get("prompts") or {}
     default = prompts.get(model.get("default_prompt_name")) or ""
+    return replace(
+        recipe,
+        similarity=model.get("similarity_fn_name") or "cosine",
+        query_prompt=prompts.get("query") or default,
+        passage_prompt=prompts.get("document") or prompts.get("passage") or prompts.get("corpus") or default,
+    )
+
+
+def _read_tower(modules: list[Module]) -> Recipe:
+    kinds, backbone = [module.kind for module in modules], modules[0].folder
+    if kinds[:2] != ["Transformer", "Pooling"] or not set(kinds[2:]) <= set(_HEAD_KEYS) or not backbone:
+        raise UserError(
+            f"{backbone} is made of {', '.join(kinds)}. Choose a model made of a Transformer, a Pooling and then only "
+            "Dense, LayerNorm and Normalize modules."
+        )
+    pooling, text = modules[1].config, _json(backbone / _TEXT_FILE)
+    modes = pooling.get("pooling_mode") or [mode for mode, flag in _POOLING_FLAGS.items() if pooling.get(flag)]
     return Recipe(
         backbone=backbone,
         pooling=(modes,) if isinstance(modes, str) else tuple(modes),
         pools_prompt=pooling.get("include_prompt", True),
         head=tuple(_head_module(module) for module in modules[2:]),
-        similarity=model.get("similarity_fn_name") or "cosine",
-        query_prompt=prompts.get("query") or default,
-        passage_prompt=prompts.get("document") or prompts.get("passage") or prompts.get("corpus") or default,
         query_tokens=text.get("query_length"),
         passage_tokens=text.get("document_length") or text.get("max_seq_length"),
         lower_case=text.get("do_lower_case", False),
     )
+
+
+def _module(folder: Path, type_name: str) -> Module:
+    """A type is only ever compared, never imported."""
+    return Module(type_name.rpartition(".")[2], _json(folder / "config.json"), folder)
 
 
 def _head_module(module: Module) -> Module:

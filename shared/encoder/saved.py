@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from ..errors import UserError
+from ..run.publish import MANIFEST, Published
 from ..settings import ModelSettings
 from .hub import locate
 from .model import Encoder
@@ -54,18 +55,40 @@ class Normalize(nn.Module):
 def load_encoder(settings: ModelSettings, device: torch.device, max_automatic_tokens: int | None = None) -> Encoder:
     name = settings.name or ""
     folder = locate(name)
+    if (folder / MANIFEST).is_file() and b'"digest"' in (folder / MANIFEST).read_bytes():  # published by ance
+        published = Published.open(folder)
+        replace(
+            published, files={name: entry for name, entry in published.files.items() if name.endswith(WEIGHTS)}
+        ).verify()
     try:
         recipe = read_recipe(folder, settings)
-        backbone, pretrained = load_pretrained(recipe.backbone, transformers.AutoModel)
-        recipe = _completed(recipe, settings, backbone, pretrained, max_automatic_tokens)
-        head = nn.Sequential(*map(_load_module, recipe.head))
-        files = _pretrained_files(backbone, pretrained, recipe) | layout_files(recipe, backbone.config.hidden_size)
+        encoder = _load_tower(recipe, settings, device, max_automatic_tokens)
+        if recipe.query_tower:
+            shared = {name: getattr(encoder.recipe, name) for name in ("similarity", "query_prompt", "query_tokens")}
+            encoder.query_tower = _load_tower(
+                replace(recipe.query_tower, **shared), settings, device, max_automatic_tokens
+            )
+            if encoder.query_tower.tokenizer.vocabulary != encoder.tokenizer.vocabulary:
+                raise ValueError("its towers have different vocabularies")
+            encoder.files |= encoder.query_tower.files
+        encoder.files |= layout_files([(tower.recipe, tower.backbone.config.hidden_size) for tower in encoder.towers])
+        return encoder
     except UserError:
         raise
     except Exception as error:  # transformers and safetensors raise all kinds for a folder that they cannot use
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         cure = f"If you trust its code, set {TRUST_VARIABLE}=1" if "custom code" in reason else "Choose a text encoder"
         raise UserError(f"Cannot load the model {name}: {reason}. {cure}.") from None
+
+
+def _load_tower(recipe: Recipe, settings: ModelSettings, device: torch.device, cap: int | None) -> Encoder:
+    backbone, pretrained = load_pretrained(recipe.backbone, transformers.AutoModel)
+    recipe = _completed(recipe, settings, backbone, pretrained, cap)
+    head = nn.Sequential(*map(_load_module, recipe.head))
+    files = {
+        str(Path(recipe.place(0, "Transformer"), name)): data
+        for name, data in _pretrained_files(backbone, pretrained, recipe).items()
+    }
     return Encoder(backbone.to(device), head.to(device), recipe, Tokenizer(pretrained, recipe), files)
 
 
@@ -93,13 +116,13 @@ def load_pretrained(folder: Path, auto_class: Any) -> tuple[Any, Any]:
 
 def weight_files(encoder: Encoder) -> dict[str, dict[str, Tensor]]:
     """The live weights, by the file that holds them."""
-    tied = dict(encoder.backbone.named_parameters(remove_duplicate=False)).keys() - dict(
-        encoder.backbone.named_parameters()
-    )
-    files = {WEIGHTS: {key: value for key, value in encoder.backbone.state_dict().items() if key not in tied}}
-    for index, module in enumerate(encoder.head, 2):
-        if weights := module.state_dict():
-            files[f"{index}_{type(module).__name__}/{WEIGHTS}"] = weights
+    files = {}
+    for tower in encoder.towers:
+        for index, module in ((0, tower.backbone), *enumerate(tower.head, 2)):
+            tied = dict(module.named_parameters(remove_duplicate=False)).keys() - dict(module.named_parameters())
+            if weights := {key: value for key, value in module.state_dict().items() if key not in tied}:
+                place = tower.recipe.place(index, type(module).__name__ if index else "Transformer")
+                files[str(Path(place, WEIGHTS))] = weights
     return files
 
 
@@ -145,7 +168,11 @@ def _completed(recipe: Recipe, settings: ModelSettings, backbone: Any, pretraine
     query_tokens = settings.query_tokens or min(recipe.query_tokens or passage_tokens, hard_limit)
     is_decoder = any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in config.architectures or ())
     pooling = recipe.pooling or ("lasttoken" if is_decoder else "mean",)
-    return replace(recipe, pooling=pooling, passage_tokens=passage_tokens, query_tokens=query_tokens)
+    first = {"in_features": config.hidden_size * len(pooling)}  # a new head does not know it yet
+    head = tuple(
+        replace(module, config=first | module.config) if module.kind == "Dense" else module for module in recipe.head
+    )
+    return replace(recipe, head=head, pooling=pooling, passage_tokens=passage_tokens, query_tokens=query_tokens)
 
 
 def _load_module(module: Module) -> nn.Module:

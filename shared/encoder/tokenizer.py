@@ -8,6 +8,7 @@ import tokenizers
 from tokenizers import normalizers
 
 from ..data.ragged import Ragged, Strings, spans
+from ..run.publish import digest_of
 from .recipe import Recipe, Role
 
 _CHARACTERS_PER_TOKEN = 6  # a little over what English needs; a text that falls short is tokenised again in full
@@ -27,6 +28,16 @@ class Tokenizer:
         self._filler = pretrained.pad_token_id or 0
         self._num_closing = self._backend.encode("a").special_tokens_mask[::-1].index(0)
         self.dtype = np.uint16 if self._backend.get_vocab_size() <= 1 << 16 else np.int32
+
+    @property
+    def vocabulary(self) -> dict[str, int]:
+        return self._backend.get_vocab()
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for two tokenizers only if they give the same ids."""
+        rules = [(self._recipe.prompt(role), self._recipe.max_tokens(role)) for role in ("query", "passage")]
+        return digest_of([self._backend.to_str(), rules])
 
     def __call__(self, texts: Strings, role: Role) -> Ragged:
         return Ragged.join([Ragged.from_lists([]), *(tokens for tokens, _ in self.batches(texts, role))])

@@ -69,8 +69,15 @@ class History:
         ]
         return max(kept, key=lambda model: model.meta["metrics"][settings.mining.metric], default=None)
 
+    def last_step(self, settings: Settings) -> int:
+        """`train.steps`, unless the trainer stopped short of that many and its patience has not changed since."""
+        checkpoints, train = self.checkpoints(), settings.train
+        if checkpoints and checkpoints[max(checkpoints)].meta["stopped_early"] == [train.steps, train.patience]:
+            return max(checkpoints)
+        return train.steps or 0
+
     def is_finished(self, settings: Settings) -> bool:
-        return self.scores().get(settings.train.steps or 0, {}).get("final", False)
+        return self.scores().get(self.last_step(settings), {}).get("final", False)
 
     def oldest_step_in_use(self, settings: Settings) -> int:
         """Checkpoints from this step on, and what was mined from them, may still be needed to resume."""

@@ -35,7 +35,7 @@ class Service:
     @contextlib.contextmanager
     def running(self) -> Iterator["Service"]:
         """Only the leader (rank 0) locks and writes. A stop ends the block quietly."""
-        _die_with_launcher()
+        die_with_launcher()
         with contextlib.suppress(Stopped), contextlib.ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():
                 for number in (signal.SIGTERM, signal.SIGINT):
@@ -84,7 +84,7 @@ class Service:
             raise Stopped
 
 
-def _die_with_launcher() -> None:
+def die_with_launcher() -> None:
     """A service whose supervisor or torchrun was killed must not live on, holding a lock and a GPU."""
     if SUPERVISOR_VARIABLE not in os.environ and "TORCHELASTIC_RUN_ID" not in os.environ:
         return

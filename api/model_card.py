@@ -1,0 +1,66 @@
+"""The README of an export: what the model was trained on, how, and how it scores. It names no path."""
+
+import re
+from pathlib import Path
+
+import tomli_w
+
+from ..shared.options import LOCATIONS, options_of, settings_from
+from ..shared.run.directory import Run
+from ..shared.run.history import History
+from ..shared.run.publish import Published
+
+_CARD = """---
+library_name: sentence-transformers
+pipeline_tag: sentence-similarity
+tags: [sentence-transformers, feature-extraction, ance]
+---
+
+# A dense retriever trained with ance
+
+Step {step:,} of training `{model}` on `{data}` ({sizes}).
+
+```python
+from sentence_transformers import SentenceTransformer
+
+model = SentenceTransformer("this folder")
+scores = model.similarity(model.encode_query(["a question"]), model.encode_document(["a passage"]))
+```
+
+## Scores on the dev queries
+
+The dev queries also chose the best step, so expect new ones to score a little lower.
+
+{scores}
+
+## Settings
+
+```toml
+{settings}```
+"""
+
+
+def model_card(run: Run, step: int) -> str:
+    settings, scored = run.settings(), History(run).scores()
+    rows = {"BM25": Published.open(run.part("bm25")).meta["metrics"]}
+    for label, at in (("Before training", 0), ("This model", step)):
+        if at in scored:
+            rows[label + " (from the mining vectors)" * scored[at]["approximate"]] = scored[at]["metrics"]
+    names = list(rows["BM25"])
+    lines = [["", *names], ["---"] * (1 + len(names))]
+    lines += [[label, *(f"{metrics[name]:.3f}" for name in names)] for label, metrics in rows.items()]
+    public = {
+        key: value for key, value in options_of(settings).items() if key not in LOCATIONS and "machine." not in key
+    }
+    return _CARD.format(
+        step=step,
+        model=_name(settings.model.name or ""),
+        data=_name(settings.data.path or settings.data.qrels or ""),
+        sizes=", ".join(f"{count:,} {what}" for what, count in Published.open(run.part("texts")).meta["sizes"].items()),
+        scores="\n".join(f"| {' | '.join(line)} |" for line in lines),
+        settings=tomli_w.dumps(settings_from(public).model_dump(exclude_unset=True)),
+    )
+
+
+def _name(location: str) -> str:
+    return re.sub(r"[`\n]", "", Path(location).name if Path(location).is_absolute() else location)

@@ -1,0 +1,31 @@
+"""Mining hard negatives with a model, without a run directory."""
+
+import numpy as np
+
+from ..shared.answers import search_depth, without_answers
+from ..shared.data.store import Corpus, Split
+from ..shared.encoder.model import Encoder
+from ..shared.ranking import Ranking
+from ..shared.settings import MiningSettings
+from .backend import Backend, Sample, choose_backend
+from .retrieve import Search, retrieve
+
+_MIN_PASSAGES_TO_APPROXIMATE = 2000  # below this, checking an approximation takes as long as doing without
+
+
+def mine(encoder: Encoder, split: Split, corpus: Corpus, settings: MiningSettings) -> Ranking:
+    queries, passages = Sample.rows(len(split), corpus.distinct)
+    tokens = encoder.tokenizer(split.texts, "query")
+    sample = Sample(
+        tokens.take(queries), encoder.tokenizer(corpus.texts.take(passages), "passage"), len(corpus.distinct)
+    )
+    is_large = len(corpus) >= _MIN_PASSAGES_TO_APPROXIMATE
+    backend = choose_backend(encoder, sample, settings) if is_large else Backend.plain(encoder.device)
+    encoding = backend.encoding(encoder, sample, settings.token_budget)
+    search = Search.of_split(encoding(tokens, "query"), split, corpus, search_depth(split, settings.depth), True)
+    retrieve(encoding, backend.index, corpus, [search], settings.shard_size)
+    return negatives_of(search, split, np.arange(len(split)), corpus, settings.depth)
+
+
+def negatives_of(search: Search, split: Split, queries: np.ndarray, corpus: Corpus, depth: int) -> Ranking:
+    return without_answers(search.ranking(corpus, search_depth(split, depth)), split, queries, corpus, depth)
