@@ -12,15 +12,21 @@ if TYPE_CHECKING:
     from .listing import negatives as negatives
     from .mining import mine as mine
     from .preparing import prepare as prepare
+    from .reporting import report as report
     from .retriever import Hit as Hit
     from .retriever import Retriever as Retriever
     from .retriever import encode as encode
     from .retriever import load as load
     from .retriever import search as search
+    from .reviewing import review_sheet as review_sheet
+    from .reviewing import submit_verdict as submit_verdict
+    from .reviewing import submit_verdicts as submit_verdicts
+    from .reviewing import verdict_sheet as verdict_sheet
     from .run_status import status as status
     from .services import inferencer as inferencer
     from .services import trainer as trainer
     from .supervisor import run as run
+    from .suspicion import suspects as suspects
 
 _MODULES = {
     "estimating": ["estimate"],
@@ -30,9 +36,12 @@ _MODULES = {
     "mining": ["mine"],
     "preparing": ["prepare"],
     "retriever": ["Hit", "Retriever", "encode", "load", "search"],
+    "reporting": ["report"],
+    "reviewing": ["review_sheet", "submit_verdict", "submit_verdicts", "verdict_sheet"],
     "run_status": ["status"],
     "services": ["inferencer", "trainer"],
     "supervisor": ["run"],
+    "suspicion": ["suspects"],
 }
 
 

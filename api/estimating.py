@@ -35,9 +35,7 @@ def estimate(**request: Unpack[Request]) -> dict[str, Any]:
     corpus, train, dev = dataset.corpus, dataset.split("train"), dataset.split("dev")
     encoder = open_encoder(settings.model, defaults.MAX_AUTOMATIC_TOKENS)
     settings = defaults.resolve(settings, len(train), encoder.facts())
-    queries, passages = Sample.rows(len(train), corpus.distinct)
-    texts = (train.texts.take(queries), "query"), (corpus.texts.take(passages), "passage")
-    sample = Sample(*(encoder.tokenizer(*pair) for pair in texts), len(corpus.distinct))  # type: ignore
+    sample = Sample.of_texts(encoder, train, corpus)
 
     num_tokens = sample.num_corpus_tokens + sample.queries.lengths.mean() * (len(train) + len(dev))
     backend = choose_backend(encoder, sample, settings.mining)

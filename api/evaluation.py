@@ -3,10 +3,11 @@
 import contextlib
 from pathlib import Path
 
+from ..shared.calibration import Calibration
 from ..shared.data import trec
 from ..shared.data.store import Dataset
 from ..shared.errors import UserError
-from ..shared.metrics import DEPTH, score_ranking, score_run
+from ..shared.metrics import DEPTH, pool_of, score_ranking, score_run
 from ..shared.options import Options, gather_options, settings_from
 from ..shared.ranking import Ranking
 from ..shared.settings import Settings
@@ -24,6 +25,7 @@ def evaluate(
     qrels: str | Path | None = None,
     split: str = "test",
     save_run: str | Path | None = None,
+    drift: bool = False,
     settings: Options | None = None,
 ) -> dict[str, float]:
     """Metrics of `model` (a name, a folder, a run or "bm25") or of `run_file`, on a split of `data` or on `qrels`."""
@@ -32,6 +34,9 @@ def evaluate(
     chosen = settings_from(
         gather_options(data=data, corpus=corpus, queries=queries, qrels=qrels, model=model, settings=settings)
     )
+    calibration = Calibration.load(Path(chosen.model.name)) if chosen.model.name else None
+    if drift and not calibration:
+        raise UserError("--drift compares with what was saved at export. Give --model a folder from `ance export`.")
     if run_file is not None:
         judged = trec.read_qrels(Path(qrels)) if qrels else open_dataset(chosen.data, split).split(split).qrels
         run = trec.read_run(Path(run_file))
@@ -43,7 +48,11 @@ def evaluate(
         ranking = rank(chosen, dataset, split)
         if file:
             file.writelines(line.encode() for line in trec.run_lines(ranking, dataset.split(split), dataset.corpus))
-    return score_ranking(ranking, dataset.split(split), dataset.corpus, chosen.data.min_grade)
+    metrics = score_ranking(ranking, dataset.split(split), dataset.corpus, chosen.data.min_grade)
+    if calibration:
+        pool = pool_of(ranking, dataset.split(split))
+        metrics |= calibration.check(pool) | (calibration.drift(pool) if drift else {})
+    return metrics
 
 
 def rank(settings: Settings, dataset: Dataset, name: str) -> Ranking:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tomli_w
 
-from ..shared.options import LOCATIONS, options_of, settings_from
+from ..shared.options import DENOISE_LOCATIONS, LOCATIONS, options_of, settings_from
 from ..shared.run.directory import Run
 from ..shared.run.history import History
 from ..shared.run.publish import Published
@@ -49,6 +49,7 @@ def model_card(run: Run, step: int) -> str:
     names = list(rows["BM25"])
     lines = [["", *names], ["---"] * (1 + len(names))]
     lines += [[label, *(f"{metrics[name]:.3f}" for name in names)] for label, metrics in rows.items()]
+    named = {key: _name(value) for key, value in options_of(settings).items() if key in DENOISE_LOCATIONS}
     public = {
         key: value for key, value in options_of(settings).items() if key not in LOCATIONS and "machine." not in key
     }
@@ -58,7 +59,7 @@ def model_card(run: Run, step: int) -> str:
         data=_name(settings.data.path or settings.data.qrels or ""),
         sizes=", ".join(f"{count:,} {what}" for what, count in Published.open(run.part("texts")).meta["sizes"].items()),
         scores="\n".join(f"| {' | '.join(line)} |" for line in lines),
-        settings=tomli_w.dumps(settings_from(public).model_dump(exclude_unset=True)),
+        settings=tomli_w.dumps(settings_from(public | named).model_dump(exclude_unset=True)),
     )
 
 

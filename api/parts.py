@@ -11,12 +11,14 @@ import numpy as np
 from ..shared import defaults
 from ..shared.answers import search_depth, without_answers
 from ..shared.data import sources
+from ..shared.data.evidence import write_evidence
 from ..shared.data.ragged import RaggedWriter
 from ..shared.data.store import Dataset
 from ..shared.encoder import hub
 from ..shared.errors import Damaged, UserError
+from ..shared.options import EVIDENCE_FILES
 from ..shared.run.directory import Run
-from ..shared.run.publish import Published, digest_of, publish, sweep
+from ..shared.run.publish import Published, checksum_of, digest_of, publish, sweep
 from ..shared.run.service import Service
 from ..shared.settings import Settings
 from .inputs import model_location, open_encoder
@@ -67,6 +69,21 @@ class Parts:
     def bm25(self) -> Published:
         return self._part(
             "bm25", lambda: [self.texts().digest, self.settings.mining.depth, self.settings.data.bm25], self._write_bm25
+        )
+
+    def evidence(self) -> Published:
+        denoise = self.settings.denoise
+        paths = {name: Path(path) for name in EVIDENCE_FILES if (path := getattr(denoise, name))}
+
+        def inputs() -> Any:
+            if missing := [path for path in paths.values() if not path.is_file()]:
+                raise UserError(f"{missing[0]} does not exist. Check the path.")
+            return [self.texts().digest, {name: checksum_of(path) for name, path in paths.items()}]
+
+        return self._part(
+            "evidence",
+            inputs,
+            lambda folder: write_evidence(folder, self._dataset.corpus, self._dataset.split("train"), denoise),
         )
 
     def _part(self, name: Any, inputs: Callable[[], Any], write: Callable[[Path], dict[str, Any]]) -> Published:

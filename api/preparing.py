@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Unpack
 
 from ..shared import defaults, lucene
+from ..shared.encoder import hub
+from ..shared.errors import UserError
 from ..shared.options import LOCATIONS, Options, gather_options, options_of
 from ..shared.run.directory import Run
 from ..shared.run.publish import sweep
@@ -62,6 +64,14 @@ def _make(parts: Parts) -> Settings:
     logger.info(describe_data(texts.meta))
     settings = defaults.resolve(parts.settings, texts.meta["sizes"]["train queries"], model.meta)
     Schedule.of(settings).check()
+    if settings.mining.source != "ance" and settings.denoise.model_dump(exclude_defaults=True).keys() - {"max_share"}:
+        raise UserError(
+            "Negatives are weighed as they are mined. Set mining.source=ance, or leave out the denoise settings."
+        )
+    for what, count in parts.evidence().meta["notes"].items():
+        logger.info("  %s: %s", what, f"{count:,}")
+    for teacher in filter(None, (settings.denoise.teacher, settings.denoise.cross_encoder)):
+        hub.locate(teacher)
     if cut := ", ".join(f"{count:,} {what}" for what, count in parts.tokens().meta["cut"].items() if count):
         logger.info("Cut to length: %s.", cut)
     metric = settings.mining.metric

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,9 +11,11 @@ import torch
 
 from ..inferencer.index import Index, build_index, plain_index
 from ..inferencer.saved_index import SavedIndex
+from ..shared.calibration import Calibration
 from ..shared.data.ragged import Strings
 from ..shared.data.sources import read_texts
 from ..shared.data.store import Corpus
+from ..shared.encoder.cross import CrossEncoder
 from ..shared.encoder.model import Encoding
 from ..shared.encoder.recipe import Role
 from ..shared.errors import UserError
@@ -22,6 +24,7 @@ from ..shared.run.directory import Run
 from .files import writing
 from .inputs import open_dataset, open_encoder
 
+_RERANK_DEPTH = 100
 _CHUNK = 32_768  # texts held at a time
 
 
@@ -30,6 +33,8 @@ class Hit:
     id: str
     score: float
     text: str
+    probability: float | None = None  # of being relevant, from an export's calibration
+    rerank_score: float | None = None
 
 
 class Retriever:
@@ -38,6 +43,8 @@ class Retriever:
     def __init__(self, model: str | Path, data: str | Path | None = None, settings: Options | None = None) -> None:
         self._settings = settings_from(gather_options(data=data, model=model, settings=settings))
         self._folder = Path(self._settings.model.name or "")
+        self.calibration = Calibration.load(self._folder)
+        self._rerankers: dict[str, CrossEncoder] = {}
         self._encoding = Encoding(open_encoder(self._settings.model), token_budget=self._settings.mining.token_budget)
 
     def encode(self, texts: Iterable[str], role: Role = "passage") -> np.ndarray:
@@ -52,15 +59,32 @@ class Retriever:
         while chunk := Strings.of(itertools.islice(remaining, _CHUNK)):
             yield self._encoding.texts(chunk, role, for_scoring=False).cpu().numpy()
 
-    def search(self, query: str, k: int = 10) -> list[Hit]:
+    def search(self, query: str, k: int = 10, *, only_relevant: bool = False, rerank: str | None = None) -> list[Hit]:
+        """The best `k` passages. `only_relevant` keeps those that pass the export's threshold, which may be none.
+        `rerank` names a cross-encoder, which reorders the best 100 that are left.
+        """
         if k < 1 or not query.strip():
             raise UserError("A search needs some text, and a k of 1 or more.")
-        corpus, index = self._searchable
-        scores, rows = index.search(self._encoding.texts(Strings.of([query.strip()]), "query"), min(k, len(corpus)))
-        return [
-            Hit(corpus.ids[row], score, corpus.texts[row])
-            for row, score in zip(rows[0], scores[0].tolist(), strict=True)
+        calibration, (corpus, index) = self.calibration, self._searchable
+        if only_relevant and not calibration:
+            raise UserError(f"{self._settings.model.name} has no threshold. Search a folder from `ance export`.")
+        depth = min(max(k, _RERANK_DEPTH) if rerank else k, len(corpus))
+        scores, rows = (
+            part[0].tolist() for part in index.search(self._encoding.texts(Strings.of([query.strip()]), "query"), depth)
+        )
+        hits = [
+            Hit(corpus.ids[row], score, corpus.texts[row], calibration and float(calibration.probability(score)))
+            for row, score in zip(rows, scores, strict=True)
+            if not (only_relevant and calibration and score < calibration.threshold)
         ]
+        if rerank and hits:
+            if rerank not in self._rerankers:
+                self._rerankers[rerank] = CrossEncoder(rerank, self._encoding.encoder.device, exact=True)
+            second = self._rerankers[rerank]([query] * len(hits), [hit.text for hit in hits])
+            hits = [
+                replace(hits[place], rerank_score=float(second[place])) for place in np.argsort(-second, kind="stable")
+            ]
+        return hits[:k]
 
     @cached_property
     def _searchable(self) -> tuple[Corpus, Index]:
@@ -81,9 +105,17 @@ def load(model: str | Path, data: str | Path | None = None, *, settings: Options
     return Retriever(model, data, settings)
 
 
-def search(model: str | Path, query: str, data: str | Path | None = None, *, k: int = 10) -> list[Hit]:
+def search(
+    model: str | Path,
+    query: str,
+    data: str | Path | None = None,
+    *,
+    k: int = 10,
+    only_relevant: bool = False,
+    rerank: str | None = None,
+) -> list[Hit]:
     """One search. For several, `load` the model once."""
-    return load(model, data).search(query, k)
+    return load(model, data).search(query, k, only_relevant=only_relevant, rerank=rerank)
 
 
 def encode(

@@ -10,8 +10,18 @@ from ..shared.run.history import History
 from ..shared.run.locks import is_held
 from ..shared.run.publish import Published
 from ..shared.settings import Settings
+from .problems import advice, failures
 
-_REFRESH_FIELDS = ("generation", "source_step", "seconds", "metrics", "approximate", "arithmetic", "overlap")
+_REFRESH_FIELDS = (
+    "generation",
+    "source_step",
+    "seconds",
+    "metrics",
+    "approximate",
+    "arithmetic",
+    "overlap",
+    "hardness",
+)
 
 
 def status(run: str | Path) -> dict[str, Any]:
@@ -46,7 +56,7 @@ class StatusReader:
             report["state"] = "running"
         elif any(service.get("error") for service in services.values()):
             report["state"] = "failed"
-        return report | {"problems": [] if is_finished else _problems(report)}
+        return report | {"problems": ([] if is_finished else failures(report)) + advice(report, settings)}
 
     def _service(self, name: ServiceName, settings: Settings) -> dict[str, Any]:
         is_alive, beat = is_held(self._run.lock(name)), read_heartbeat(self._run.heartbeat(name))
@@ -70,20 +80,3 @@ class StatusReader:
             "bm25": Published.open(bm25).meta["metrics"] if bm25.exists() else None,
             "refreshes": refreshes,
         }
-
-
-def _problems(report: dict[str, Any]) -> list[str]:
-    problems = []
-    for name in SERVICES:
-        service = report[name]
-        if service["hung"]:
-            problems.append(
-                f"The {name} is hung: no progress for {service['stalled_seconds']:.0f} s. Kill it and start it again."
-            )
-        elif not service["alive"] and service.get("error"):
-            problems.append(f"The {name} failed: {service['error']}")
-        elif not service["healthy"] and service["pid"] and not service.get("exited"):
-            problems.append(f"The {name} was killed. The same command resumes it.")
-        elif not service["healthy"] and report["state"] == "running" and report["step"]:
-            problems.append(f"The {name} is not running. Start it with `ance {name}`.")
-    return problems

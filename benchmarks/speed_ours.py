@@ -22,7 +22,7 @@ from ance.shared.ranks import Ranks, default_device
 from ance.shared.run.directory import Run
 from ance.shared.run.publish import Published
 from ance.shared.run.service import Service
-from ance.trainer.drawing import draw_examples
+from ance.trainer.drawing import Drawer
 from ance.trainer.learner import Learner
 
 
@@ -59,7 +59,7 @@ def train(run: Run, job: dict) -> dict:
     learner = Learner(load_encoder(data.model, ranks.device), data.tokens, settings, ranks)
     generation, times = Generation.load(data.bm25), []
     for step in range(job["warm_up"] + job["steps"]):
-        learner.learn(draw_examples(data, generation, settings, step), step)
+        learner.learn(Drawer(data, settings).draw(generation, step), step)
         if ranks.device.type == "cuda":
             torch.cuda.synchronize()
         times.append(time.perf_counter())

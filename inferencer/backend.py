@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..shared.data.ragged import Ragged
+from ..shared.data.store import Corpus, Split
 from ..shared.encoder.int8 import Int8Kernels
 from ..shared.encoder.kernels import HalfGPUKernels, OneDNNKernels, has_bf16, has_onednn
 from ..shared.encoder.model import Encoder, Encoding
@@ -61,11 +62,20 @@ class Sample:
 
     @classmethod
     def of(cls, data: Prepared) -> "Sample":
-        queries, passages = cls.rows(len(data.train), data.corpus.distinct)
+        queries, passages = cls._rows(len(data.train), data.corpus.distinct)
         return cls(data.tokens.train.take(queries), data.tokens.passages.take(passages), len(data.corpus.distinct))
 
+    @classmethod
+    def of_texts(cls, encoder: Encoder, split: Split, corpus: Corpus) -> "Sample":
+        queries, passages = cls._rows(len(split), corpus.distinct)
+        tokens = (
+            encoder.tokenizer(split.texts.take(queries), "query"),
+            encoder.tokenizer(corpus.texts.take(passages), "passage"),
+        )
+        return cls(*tokens, len(corpus.distinct))
+
     @staticmethod
-    def rows(num_queries: int, distinct: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _rows(num_queries: int, distinct: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rng = np.random.default_rng(0)
         queries = rng.choice(num_queries, min(num_queries, _NUM_QUERIES), replace=False)
         return queries, rng.choice(distinct, min(len(distinct), _NUM_PASSAGES), replace=False)

@@ -14,15 +14,13 @@ _MIN_PASSAGES_TO_APPROXIMATE = 2000  # below this, checking an approximation tak
 
 
 def mine(encoder: Encoder, split: Split, corpus: Corpus, settings: MiningSettings) -> Ranking:
-    queries, passages = Sample.rows(len(split), corpus.distinct)
-    tokens = encoder.tokenizer(split.texts, "query")
-    sample = Sample(
-        tokens.take(queries), encoder.tokenizer(corpus.texts.take(passages), "passage"), len(corpus.distinct)
-    )
+    sample = Sample.of_texts(encoder, split, corpus)
     is_large = len(corpus) >= _MIN_PASSAGES_TO_APPROXIMATE
     backend = choose_backend(encoder, sample, settings) if is_large else Backend.plain(encoder.device)
     encoding = backend.encoding(encoder, sample, settings.token_budget)
-    search = Search.of_split(encoding(tokens, "query"), split, corpus, search_depth(split, settings.depth), True)
+    search = Search.of_split(
+        encoding.texts(split.texts, "query"), split, corpus, search_depth(split, settings.depth), True
+    )
     retrieve(encoding, backend.index, corpus, [search], settings.shard_size)
     return negatives_of(search, split, np.arange(len(split)), corpus, settings.depth)
 

@@ -1,10 +1,12 @@
 """The inferencer's side of `negatives/` and `best/`: publishing, checking and pruning."""
 
+import contextlib
+import time
 from typing import Any
 
-from ..shared.data.ragged import save_array
 from ..shared.errors import Damaged
 from ..shared.run.directory import without_optimizer
+from ..shared.run.events import EventWriter
 from ..shared.run.history import History
 from ..shared.run.publish import Published, discard, publish, set_aside, sweep
 from ..shared.run.service import Service
@@ -28,9 +30,12 @@ class Outputs:
             self._keep_if_best(task, scores)
         if task.generation and not self._is_published(task):
             self._publish_generation(task, result, scores)
+        with contextlib.closing(EventWriter(self._run.log("details"))) as log:  # apart, so that `status` stays quick
+            log.write("details", **source, approximate=result.is_approximate, **result.details)
         event = scores | {"final": task.is_final}
         if task.generation or not before:
             event |= {"generation": task.generation, "seconds": round(seconds, 3), "passages": result.num_encoded}
+            event |= {"began": round(time.time() - seconds, 3), "hardness": result.details.get("hardness")}
             event |= {"arithmetic": result.backend.arithmetic, "overlap": result.backend.overlap}
         self._service.log("scored", **event)
 
@@ -49,10 +54,12 @@ class Outputs:
                 set_aside(path, error)
         listed, current = self._run.listing(self._run.negatives).whole, self._history.generations()
         oldest, reported = self._history.oldest_step_in_use(settings), self._service.damage_seen_by_peer()
+        # The one before the oldest in use stays too: mining that one again would draw on it.
+        stale = [number for number, found in current.items() if found.meta["source_step"] < oldest][:-1]
         for number, generation in listed.items():
             if number not in current:
                 set_aside(generation.path, f"{generation.path} was mined from a checkpoint that has been rolled back")
-            elif generation.meta["source_step"] < oldest and number not in list(current)[-2:]:
+            elif number in stale:
                 discard(generation.path)
             elif generation.digest not in self._verified or generation.digest in reported:
                 self._check(generation)
@@ -70,12 +77,10 @@ class Outputs:
         return any(found.meta["source_digest"] == task.digest for found in self._history.generations().values())
 
     def _publish_generation(self, task: Task, result: Result, scores: dict[str, Any]) -> None:
-        assert task.generation and result.negatives
+        assert task.generation and result.generation
         meta = scores | {"generation": task.generation}
-        with publish(self._run.generation(task.generation), meta, result.negatives.num_bytes) as folder:
-            result.negatives.save(folder)
-            if result.candidates is not None:
-                save_array(folder, "candidates", result.candidates)
+        with publish(self._run.generation(task.generation), meta, result.generation.num_bytes) as folder:
+            result.generation.save(folder)
 
     def _keep_if_best(self, task: Task, scores: dict[str, Any]) -> None:
         """Step 0 always stays, in case the plain path shows that nothing beat it."""

@@ -1,44 +1,42 @@
-"""One pass over the corpus with one model: shared among the ranks, and resumable at each shard."""
+"""One refresh: load a model, search the corpus for the dev and training queries, and make a generation of it."""
 
-import logging
 from dataclasses import asdict
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..shared.answers import search_depth
+from ..shared.calibration import Distribution
 from ..shared.data.ragged import load_array, spans
-from ..shared.encoder.model import Encoding
 from ..shared.encoder.saved import load_encoder, load_weights
 from ..shared.errors import Diverged
-from ..shared.metrics import score_ranking
+from ..shared.generation import Generation
+from ..shared.metrics import pool_of, score_ranking
 from ..shared.prepared import Prepared
 from ..shared.ranking import NOTHING, Ranking
 from ..shared.ranks import Ranks, describe
-from ..shared.run.publish import digest_of, discard
 from ..shared.run.service import Service
 from ..shared.schedule import Schedule, queries_at
 from .backend import Backend, Sample, choose_backend
+from .compose import Composer
 from .evaluate import evaluation_search
 from .mine import negatives_of
-from .retrieve import Search, scan, shards_of
+from .retrieve import Search, shards_of
+from .shards import scan_shards
 from .task import Result, Task
-from .work import Work, take_in
 
 _CANDIDATE_DEPTH = 3  # times mining.depth: how far down a passage may be and still reach the top by the next refresh
-
-logger = logging.getLogger(__name__)
 
 
 class Refresher:
     def __init__(self, service: Service, ranks: Ranks) -> None:
-        self._service, self._ranks, self._work = service, ranks, Work(service.run)
+        self._service, self._ranks = service, ranks
         self.data = data = Prepared.open(service.run, verify=service.is_leader)
         self._encoder = load_encoder(data.model, ranks.device)
         self._sample = Sample.of(data)
+        self._compose = Composer(service, data, ranks.device)
         self._backend: Backend | None = None
         self._token_budget: int | None = None
-        self._num_encoded = 0
 
     def __call__(self, task: Task) -> Result | None:
         """Only the leader gets the result."""
@@ -61,66 +59,37 @@ class Refresher:
         queries = self._queries(task)
         if task.generation:
             depth = max(search_depth(data.train, mining.depth), mining.depth * _CANDIDATE_DEPTH * bool(mining.partial))
-            vectors = encoding(data.tokens.train, "query", queries)
-            searches.append(Search.of_split(vectors, data.train, data.corpus, depth, True, queries))
+            asking = [encoding(data.tokens.train, "query", queries)]
+            if task.settings.train.neighbour_share:
+                first_positives = data.train.positives.values[data.train.positives.offsets[queries]]
+                asking.append(encoding(data.tokens.passages, "passage", first_positives))
+            searches += [Search.of_split(vectors, data.train, data.corpus, depth, True, queries) for vectors in asking]
         rows = self._passages(task)
-        self._scan_corpus(task, backend, encoding, rows, searches)
+        shards = shards_of(rows, mining.shard_size, self._ranks.device, self._ranks.size)
+        scan_shards(self._service, self._ranks, task, backend, encoding, data.tokens.passages, shards, searches)
         self._token_budget = encoding.token_budget
         if not self._service.is_leader:
             return None
-        metrics = score_ranking(searches[0].ranking(data.corpus), data.dev, data.corpus, task.settings.data.min_grade)
-        negatives = candidates = None
-        if task.generation:
-            negatives = self._for_all_queries(
-                negatives_of(searches[1], data.train, queries, data.corpus, mining.depth), queries
-            )
-        if task.generation and mining.partial:
+        dev = searches[0].ranking(data.corpus)
+        metrics = score_ranking(dev, data.dev, data.corpus, task.settings.data.min_grade)
+        generation, details = self._generation(task, searches, queries) if task.generation else (None, {})
+        details["distribution"] = asdict(Distribution.of(pool_of(dev, data.dev)))
+        is_approximate = backend.is_approximate or len(rows) < len(data.corpus.distinct)
+        return Result(metrics, is_approximate, backend, generation, details, len(rows))
+
+    def _generation(self, task: Task, searches: list[Search], queries: np.ndarray) -> tuple[Generation, dict[str, Any]]:
+        data, mining = self.data, task.settings.mining
+        mined, *others = (
+            self._for_all_queries(negatives_of(search, data.train, queries, data.corpus, mining.depth), queries)
+            for search in searches[1:]
+        )
+        arrays = {"neighbours": others[0].rows} if others else {}
+        if mining.partial:
             seen = np.zeros(len(data.corpus) + 1, bool)  # the extra place takes the rows that are NOTHING
             for search in searches:
                 seen[search.hits[:, : mining.depth * _CANDIDATE_DEPTH].astype(np.int32)] = True
-            candidates = np.flatnonzero(seen[:NOTHING])
-        is_approximate = backend.is_approximate or len(rows) < len(data.corpus.distinct)
-        return Result(metrics, is_approximate, backend, negatives, candidates, len(rows))
-
-    def _scan_corpus(
-        self, task: Task, backend: Backend, encoding: Encoding, rows: np.ndarray, searches: list[Search]
-    ) -> None:
-        """Leave the hits of the whole corpus in the leader's searches."""
-        ranks, heartbeat = self._ranks, self._service.heartbeat
-        shards = shards_of(rows, task.settings.mining.shard_size, ranks.device, ranks.size)
-        sizes = [[len(shard) for shard in shards], [search.hits.shape for search in searches]]
-        key = digest_of([task.digest, backend.arithmetic, backend.index, sizes])[:12]
-        finished = ranks.from_leader(self._work.finished(key) if self._service.is_leader else [])
-        done = {shard for saved in finished for shard in saved.meta["shards"]}
-        mine = [shard for shard in range(len(shards)) if shard not in done][ranks.rank :: ranks.size]
-        if done and self._service.is_leader:
-            self._service.log("resumed shards", step=task.step, shards=len(done))
-
-        total, self._num_encoded = max(1, sum(len(shards[shard]) for shard in mine)), 0
-
-        def report(num_texts: int) -> None:
-            self._num_encoded += num_texts
-            heartbeat.advance(done=round(self._num_encoded / total, 3))
-
-        encoding.on_progress = report
-        saved: Path | None = None
-        for count, shard in enumerate(mine, 1):
-            scan(
-                encoding(self.data.tokens.passages, "passage", shards[shard]),
-                shards[shard],
-                backend.index,
-                searches,
-                report,
-            )
-            if count < len(mine) or not self._service.is_leader:
-                previous, saved = saved, self._work.save(key, mine[:count], searches)
-                if previous:
-                    discard(previous)
-        with heartbeat.waiting("the other ranks"):
-            others = ranks.gather(saved)[1:]
-        if self._service.is_leader:
-            for path in [*(found.path for found in finished), *filter(None, others)]:
-                take_in(path, searches)
+            arrays["candidates"] = np.flatnonzero(seen[:NOTHING])
+        return self._compose(task, mined, arrays)
 
     def _mining_backend(self, task: Task) -> Backend:
         """Chosen when first needed. With a lag the first choice stands, or a restart could mine otherwise."""

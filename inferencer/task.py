@@ -1,10 +1,9 @@
 """One piece of the inferencer's work, and what comes of it."""
 
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-
-from ..shared.ranking import Ranking
+from ..shared.generation import Generation
 from ..shared.run.publish import Published
 from ..shared.settings import Settings
 from .backend import Backend
@@ -27,6 +26,6 @@ class Result:
     metrics: dict[str, float]
     is_approximate: bool
     backend: Backend
-    negatives: Ranking | None
-    candidates: np.ndarray | None  # for a partial refresh after this one
+    generation: Generation | None
+    details: dict[str, Any]  # for the report and for export
     num_encoded: int

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from .. import api
+from ..api.files import writing
 from ..shared.errors import CrashLoop, Damaged, UserError
 from . import view
 from .terminal import harmless, log_to_stderr, one_line
@@ -126,9 +127,12 @@ def export(
     step: Annotated[int | None, typer.Option(help="This step's model, not the best.")] = None,
     last: Annotated[bool, typer.Option("--last", help="The newest checkpoint, not the best.")] = False,
     index: Annotated[bool, typer.Option("--index", help="Add a FAISS index of the corpus.")] = False,
+    precision: Annotated[
+        float | None, typer.Option(help="Set the threshold for this precision, not the best F1.")
+    ] = None,
 ) -> None:
     """Save the best model for sentence-transformers."""
-    print(api.export(run, out, step=step, last=last, index=index))
+    print(api.export(run, out, step=step, last=last, index=index, precision=precision))
 
 
 @app.command("eval")
@@ -141,6 +145,7 @@ def evaluate(
     qrels: Qrels = None,
     split: str = "test",
     save_run: Annotated[Path | None, typer.Option(metavar="F", help="Write the ranking as a TREC run.")] = None,
+    drift: Annotated[bool, typer.Option("--drift", help="Compare with the scores saved at export.")] = False,
     set_: Set = None,
     json_: Json = False,
 ) -> None:
@@ -149,7 +154,8 @@ def evaluate(
     if data and data[1:] and any(files.values()):
         raise UserError("Several --data go only with --model. Evaluate one data set at a time.")
     found = {
-        str(path): api.evaluate(path, model, split=split, settings=_settings(set_), **files) for path in data or [None]
+        str(path): api.evaluate(path, model, split=split, drift=drift, settings=_settings(set_), **files)
+        for path in data or [None]
     }
     if json_:
         print(json.dumps(found if len(found) > 1 else next(iter(found.values()))))
@@ -195,11 +201,63 @@ def search(
     text: str,
     data: Data = None,
     k: Annotated[int, typer.Option("-k", min=1, help="Passages to list.")] = 10,
+    relevant: Annotated[bool, typer.Option("--relevant", help="Only what passes the export's threshold.")] = False,
+    rerank: Annotated[str | None, typer.Option(metavar="M", help="Reorder with this cross-encoder.")] = None,
     json_: Json = False,
 ) -> None:
     """Search a run's corpus, an exported index or --data."""
-    for hit in api.search(model, text, data, k=k):
-        print(json.dumps(vars(hit)) if json_ else f"{hit.score:.3f}  {one_line(hit.id, 60)}  {one_line(hit.text, 100)}")
+    hits = api.search(model, text, data, k=k, only_relevant=relevant, rerank=rerank)
+    for hit in hits:
+        chance = "" if hit.probability is None else f"{hit.probability:4.0%}  "
+        print(
+            json.dumps(vars(hit))
+            if json_
+            else f"{hit.score:.3f}  {one_line(hit.id, 60)}  {chance}{one_line(hit.text, 100)}"
+        )
+    if not hits:
+        print("Nothing relevant was found.", file=sys.stderr)
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Several are laid over each other.")],
+    out: Annotated[Path | None, typer.Option(metavar="F.html", help="By default RUN/report.html.")] = None,
+    tensorboard: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Also write TensorBoard events.")] = None,
+    serve: Annotated[bool, typer.Option("--serve", help="Keep it current, with the review queue.")] = False,
+    host: str = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8750,
+) -> None:
+    """Chart a run in one HTML file, or serve it live."""
+    from .dashboard.command import serve_report, write_report
+
+    if out or tensorboard or not serve:
+        print(write_report(runs, out, tensorboard))
+    if serve:
+        serve_report(runs, host, port)
+
+
+@app.command()
+def review(
+    run: RunPath,
+    out: Annotated[Path | None, typer.Option(metavar="F.csv", help="Write here, not to stdout.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="Suspects to list.")] = 100,
+    submit: Annotated[Path | None, typer.Option(metavar="F.csv", help="Take the verdicts in this file.")] = None,
+    verdicts: Annotated[bool, typer.Option("--verdicts", help="List the verdicts so far, not the suspects.")] = False,
+) -> None:
+    """List suspected false negatives as CSV, or take verdicts back."""
+    if submit:
+        print(
+            f"Took {api.submit_verdicts(run, submit):,} verdicts. They apply from the next generation.", file=sys.stderr
+        )
+        return
+    if out and out.exists():
+        raise UserError(f"{out} already exists, and may hold verdicts. Choose another name, or remove it.")
+    sheet = api.verdict_sheet(run) if verdicts else api.review_sheet(run, limit)
+    if not out:
+        print(sheet, end="")
+        return
+    with writing(out) as file:
+        file.write(sheet.encode("utf-8-sig"))  # without the mark, Excel guesses another encoding
 
 
 @app.command()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .. import api
 from . import view
+from .dashboard.command import write_report
 from .demo_data import write_dataset
 from .terminal import one_line, table
 
@@ -34,3 +35,4 @@ def run_demo(run: Path) -> None:
     print(f'\n$ ance search {run} "{QUERY}"')
     for hit in api.search(run, QUERY, k=5):
         print(f"{hit.score:.3f}  {one_line(hit.id, 80)}")
+    print(f"\nOpen {write_report([run])} to see how it learnt.")

@@ -14,13 +14,16 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 def summary(status: Status) -> str:
-    rows = [
+    return harmless("\n".join([table(summary_rows(status)), *(f"! {problem}" for problem in status["problems"])]))
+
+
+def summary_rows(status: Status) -> list[list[str]]:
+    return [
         ["run", f"{status['state']}, {_progress(status)}"],
         ["trainer", _trainer(status["trainer"])],
         ["inferencer", _inferencer(status["inferencer"], status["refreshes"])],
         [f"dev {status['metric']}", _scores(status)],
     ]
-    return harmless("\n".join([table(rows), *(f"! {problem}" for problem in status["problems"])]))
 
 
 def refreshes(status: Status, most: int = 12) -> str:
@@ -79,7 +82,7 @@ def live_view() -> Iterator[Callable[[Status], None]]:
         news = (len(status["refreshes"]), status["problems"][:1] and len(status["problems"]))
         if status["refreshes"] and (news != shown[0] or time.monotonic() - shown[1] > _SECONDS_BETWEEN_LINES):
             shown = (news, time.monotonic())
-            line = f"{_progress(status)}; {_trainer(status['trainer'])}; dev {status['metric']} {_scores(status)}"
+            line = " | ".join(f"{label}: {text}" for label, text in summary_rows(status)).removeprefix("run: running, ")
             print(harmless("\n! ".join([line, *status["problems"]])), file=sys.stderr)
 
     yield show
@@ -90,7 +93,8 @@ def _progress(status: Status) -> str:
         return "not prepared yet"
     text, trainer = f"step {status['step']:,} of {status['steps']:,}", status["trainer"]
     if trainer["alive"] and trainer.get("seconds_per_step") and status["step"] < status["steps"]:
-        text += f", about {_duration((status['steps'] - status['step']) * trainer['seconds_per_step'])} left"
+        pace = trainer["seconds_per_step"] * (1 + trainer["seconds_waited"] / trainer["seconds_trained"])
+        text += f", about {_duration((status['steps'] - status['step']) * pace)} left"
     return text
 
 

@@ -12,6 +12,7 @@ DEPTH = 1000
 AUC_DEPTH = 500
 
 Qrels = Mapping[str, Mapping[str, int]]
+Pool = tuple[np.ndarray, np.ndarray]
 TrecRun = Mapping[str, Mapping[str, float]]
 
 _MEASURES = {
@@ -34,9 +35,13 @@ def score_ranking(ranking: Ranking, split: Split, corpus: Corpus, min_grade: int
         query: dict(zip(map(names.__getitem__, rows[:length].tolist()), scores[:length].tolist(), strict=True))
         for query, rows, scores, length in zip(split.ids, ranking.rows, ranking.scores, lengths, strict=True)
     }
-    is_negative = ~is_positive & (ranking.rows != NOTHING)
-    negatives = ranking.scores[is_negative & (is_negative.cumsum(1) <= AUC_DEPTH)]
-    return trec_metrics(split.qrels, run, min_grade) | {"AUC": pooled_auc(ranking.positive_scores, negatives)}
+    return trec_metrics(split.qrels, run, min_grade) | {"AUC": pooled_auc(*pool_of(ranking, split))}
+
+
+def pool_of(ranking: Ranking, split: Split) -> Pool:
+    """The scores of all positives, and of each query's 500 best non-positives."""
+    is_negative = ~split.positives.contains(ranking.rows) & (ranking.rows != NOTHING)
+    return ranking.positive_scores, ranking.scores[is_negative & (is_negative.cumsum(1) <= AUC_DEPTH)]
 
 
 def score_run(qrels: Qrels, run: TrecRun, min_grade: int) -> dict[str, float]:

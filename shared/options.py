@@ -19,6 +19,8 @@ Options = Mapping[str, Any]
 
 PRESETS = Path(__file__).parent / "presets"
 LOCATIONS = ("model.name", "data.path", "data.corpus", "data.queries", "data.qrels", "data.dev", "data.test")
+EVIDENCE_FILES = ("scores", "clicks", "cooccurrences", "categories", "verdicts")
+DENOISE_LOCATIONS = tuple(f"denoise.{name}" for name in ("teacher", "cross_encoder", *EVIDENCE_FILES))
 
 
 def gather_options(
@@ -90,6 +92,6 @@ def flatten(tree: Options, prefix: str = "") -> dict[str, Any]:
 
 def _absolute(key: str, value: Any) -> Any:
     """Paths are stored whole, because a service may be restarted from another folder."""
-    if key in LOCATIONS and value and Path(value).expanduser().exists():
+    if key in LOCATIONS + DENOISE_LOCATIONS and value and Path(value).expanduser().exists():
         return str(Path(value).expanduser().resolve())
     return value

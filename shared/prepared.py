@@ -22,6 +22,7 @@ class Prepared:
     @classmethod
     def open(cls, run: Run, verify: bool = True) -> "Prepared":
         texts, model, tokens, bm25 = (_opened(run.part(name), verify) for name in ("texts", "model", "tokens", "bm25"))
+        _opened(run.part("evidence"), verify)
         dataset = Dataset.load(texts.path)
         splits = dataset.split("train"), dataset.split("dev")
         return cls(dataset.corpus, *splits, Tokens.load(tokens.path), ModelSettings(name=str(model.path)), bm25)

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 
 Pooling = Literal["mean", "cls", "lasttoken", "max", "mean_sqrt_len_tokens", "weightedmean"]
 Metric = Literal["nDCG@10", "RR@10", "R@100", "R@1000", "AP", "AUC"]
+Share = Annotated[float, Field(ge=0, le=1)]
 Length = Annotated[int, Field(ge=4)]
 
 
@@ -68,10 +69,20 @@ class TrainSettings(Section):
     """Queries per update, over all ranks."""
     negatives: PositiveInt = 1
     """Hard negatives per query per step."""
-    draw: Literal["rank", "uniform"] = "rank"
-    """How negatives are drawn from a query's list: favouring the top ranks, or evenly."""
-    loss: Literal["infonce", "pairwise"] = "infonce"
-    """`infonce` contrasts with every passage of the batch, `pairwise` with each of the query's own negatives."""
+    draw: Literal["rank", "uniform", "simans"] = "rank"
+    """`rank` favours the top of a query's list, `uniform` no part, `simans` scores close to the positive's."""
+    previous_share: Share = 0.0
+    """Share of the negatives drawn from the generation before the adopted one."""
+    neighbour_share: Share = 0.0
+    """Share of the negatives drawn from the positive's own neighbours."""
+    repeat_damping: Share = 0.0
+    """How much less likely a query is to draw again what it drew last time; 1 forbids it."""
+    loss: Literal["infonce", "mw", "infonce+mw", "pairwise"] = "infonce"
+    """`infonce` contrasts within a query, `mw` across all queries, `pairwise` with each hard negative alone."""
+    mw_weight: PositiveFloat = 10.0
+    """The factor of the Mann-Whitney term in `infonce+mw`."""
+    mw_temperature: PositiveFloat | None = None
+    """A temperature of its own for the Mann-Whitney loss. Unset: `train.temperature`."""
     temperature: PositiveFloat | None = None
     """Scores are divided by this. Automatic: 0.05 for cosine, 1 for dot products."""
     optimizer: Literal["adamw", "lamb"] = "adamw"
@@ -125,6 +136,51 @@ class MiningSettings(Section):
     """Tokens per encoding batch. Automatic: from the device."""
 
 
+class DenoiseSettings(Section):
+    teacher: str | None = None
+    """A bi-encoder or a cross-encoder, by name or folder, whose scores are evidence of relevance."""
+    cross_encoder: str | None = None
+    """A cross-encoder, as a second teacher beside a bi-encoder."""
+    pair_budget: PositiveInt = 20_000
+    """New pairs that a cross-encoder scores in each refresh."""
+    scores: str | None = None
+    """A file of precomputed scores, treated as a teacher's: query, passage, score."""
+    clicks: str | None = None
+    """A file of logged clicks: query, passage, count."""
+    cooccurrences: str | None = None
+    """A file of passages seen together: passage, other passage, count."""
+    categories: str | None = None
+    """A file of category paths: passage, category."""
+    verdicts: str | None = None
+    """A golden set: query, passage, verdict. Verdicts overrule all evidence."""
+    shared_words: bool = False
+    """Doubt negatives that share most of their words with a positive."""
+    slope: PositiveFloat = 30.0
+    """How sharply a teacher's evidence rises around the centre."""
+    centre: float = 0.7
+    """The teacher's score at which evidence is one half, where no relative centre applies."""
+    relative_centre: NonNegativeFloat = 0.95
+    """Put the centre at this share of the teacher's score for the positive; 0 uses `denoise.centre`."""
+    min_centre: float = 0.0
+    """A relative centre is never below this."""
+    likeness_centre: Share = 0.9
+    """A bi-encoder teacher also doubts negatives whose cosine with a positive is above this; 0 turns that off."""
+    floor: Share = 0.01
+    """The least weight that evidence can leave."""
+    max_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Cap on one negative's share of a query's InfoNCE gradient."""
+    drop_above: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Give no weight at all to negatives that the teacher scores above this. RocketQA: 0.1."""
+    promote_above: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Train on negatives that the teacher scores above this as positives. RocketQA: 0.9."""
+    verified_epochs: NonNegativeFloat = 0.0
+    """Curriculum: epochs on verified negatives only."""
+    blend_epochs: NonNegativeFloat = 0.0
+    """Curriculum: epochs after those, over which mined negatives take their place."""
+    calibrate: bool = False
+    """Correct the weights by a small model fitted to the verdicts, afresh for each generation."""
+
+
 class MachineSettings(Section):
     trainer_ranks: PositiveInt | None = None
     """Trainer processes that `ance run` starts, one per GPU. Automatic: half the GPUs, or one."""
@@ -141,4 +197,5 @@ class Settings(Section):
     model: ModelSettings = Field(default_factory=ModelSettings)
     train: TrainSettings = Field(default_factory=TrainSettings)
     mining: MiningSettings = Field(default_factory=MiningSettings)
+    denoise: DenoiseSettings = Field(default_factory=DenoiseSettings)
     machine: MachineSettings = Field(default_factory=MachineSettings)

@@ -9,7 +9,7 @@ from ance.shared.generation import Generation
 from ance.shared.prepared import Prepared
 from ance.shared.ranks import joined_ranks
 from ance.shared.run.directory import Run
-from ance.trainer.drawing import draw_examples
+from ance.trainer.drawing import Drawer
 from ance.trainer.learner import Learner
 
 if __name__ == "__main__":
@@ -19,7 +19,7 @@ if __name__ == "__main__":
         learner = Learner(load_encoder(data.model, ranks.device), data.tokens, settings, ranks)
         for learner.token_budget in (10_000, 150, 40):
             learner.optimizer.discard_gradients()
-            learner.backpropagate(draw_examples(data, Generation.load(data.bm25), settings, 0), 0)
+            learner.backpropagate(Drawer(data, settings).draw(Generation.load(data.bm25), 0), 0)
             gradients.append(
                 torch.cat([p.grad.flatten().cpu() for p in learner.encoder.parameters() if p.requires_grad])
             )

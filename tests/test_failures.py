@@ -15,7 +15,7 @@ from toys import ANCE, QUICK, ance, finish, flags, read_jsonl, start, wait_for
 
 from ance import api
 from ance.api import supervisor
-from ance.inferencer import refresh
+from ance.inferencer import shards
 from ance.shared.errors import CrashLoop
 from ance.shared.run.publish import Published
 from ance.trainer.optimizer import Optimizer
@@ -53,7 +53,7 @@ def test_a_lag_is_kept_exactly_and_old_folders_are_pruned(calm):
     assert [refresh["source_step"] for refresh in refreshes] == list(range(0, 161, 10))
     assert [refresh["adopted_at_step"] for refresh in refreshes] == [None, *range(20, 160, 10), None, None]
     assert sorted(int(path.name[5:]) for path in calm.glob("checkpoints/*")) == [120, 130, 140, 150, 160]
-    assert sorted(int(path.name[4:]) for path in calm.glob("negatives/*")) == [12, 13, 14, 15]
+    assert sorted(int(path.name[4:]) for path in calm.glob("negatives/*")) == [11, 12, 13, 14, 15]
     assert {path.name for path in calm.glob("best/*")} == {"step-0", f"step-{api.status(calm)['best']['step']}"}
     assert not list(calm.glob("work/*"))
 
@@ -165,7 +165,7 @@ def test_a_refresh_resumes_from_its_finished_shards(prepare, monkeypatch):
     api.trainer(run)
     whole = shutil.copytree(run, run.with_name("whole"))
     api.inferencer(whole)
-    scan, scanned = refresh.scan, []
+    scan, scanned = shards.scan, []
 
     def scan_until_the_fifth(vectors, rows, *rest):
         scanned.append(rows[0])
@@ -173,7 +173,7 @@ def test_a_refresh_resumes_from_its_finished_shards(prepare, monkeypatch):
             raise RuntimeError("the power went")
         scan(vectors, rows, *rest)
 
-    monkeypatch.setattr(refresh, "scan", scan_until_the_fifth)
+    monkeypatch.setattr(shards, "scan", scan_until_the_fifth)
     with pytest.raises(RuntimeError, match="power"):
         api.inferencer(run)
     api.inferencer(run)

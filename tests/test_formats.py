@@ -21,7 +21,7 @@ from ance.shared.generation import Generation
 from ance.shared.prepared import Prepared
 from ance.shared.run.directory import Run
 from ance.shared.settings import DataSettings
-from ance.trainer.drawing import draw_examples
+from ance.trainer.drawing import Drawer
 
 TRIPLES = [
     ("what is a cat", '"Cat" is a word; it names, in short, a pet', "A dog is another pet that barks"),
@@ -265,7 +265,7 @@ def test_a_passage_with_the_answer_is_never_a_negative(prepare, model, tmp_path)
     data, allowed = Prepared.open(run), {"bap barbas", "bap dip"}
     generation = Generation.load(data.bm25)
     assert set(data.corpus.texts.take(generation.ranking.rows[generation.ranking.rows >= 0])) == allowed
-    examples = draw_examples(data, generation, run.settings(), 0)
+    examples = Drawer(data, run.settings()).draw(generation, 0)
     assert len(examples.passages) == 4
     assert set(data.corpus.texts.take(examples.passages[np.flatnonzero(examples.weights)])) == allowed
     api.mine(tmp_path / "mined", data=tmp_path / "dpr", model=model, format="flagembedding")

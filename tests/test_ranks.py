@@ -16,7 +16,7 @@ TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr
 ON_CPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
-@pytest.mark.parametrize("loss", ["infonce"])
+@pytest.mark.parametrize("loss", ["infonce", "infonce+mw"])
 def test_two_ranks_have_the_gradient_of_one_with_and_without_caching(loss, prepare, tmp_path):
     run = prepare(train__precision="fp32", train__batch_size=15, train__negatives=2, train__loss=loss)
     script = Path(__file__).with_name("rank_gradients.py")

@@ -17,7 +17,7 @@ from ance.shared.ranks import Ranks
 from ance.shared.run.directory import Run
 from ance.shared.schedule import Schedule, queries_at
 from ance.shared.settings import Settings
-from ance.trainer.drawing import draw_examples
+from ance.trainer.drawing import Drawer
 from ance.trainer.learner import Learner
 from ance.trainer.losses import infonce, pairwise
 from ance.trainer.optimizer import learning_rate
@@ -31,8 +31,8 @@ def opened(run):
 def learner_for(run):
     data, generation, settings = opened(run)
     ranks = Ranks(torch.device("cpu"))
-    return Learner(load_encoder(data.model, ranks.device), data.tokens, settings, ranks), draw_examples(
-        data, generation, settings, 0
+    return Learner(load_encoder(data.model, ranks.device), data.tokens, settings, ranks), Drawer(data, settings).draw(
+        generation, 0
     )
 
 
@@ -56,7 +56,7 @@ def test_no_known_positive_counts_as_a_negative(source, prepare, tmp_path):
         "none": {"d"},
     }
     for step in range(20):
-        examples = draw_examples(data, generation, settings, step)
+        examples = Drawer(data, settings).draw(generation, step)
         for query, positive, weights in zip(examples.queries, examples.positives, examples.weights, strict=True):
             name, passages = data.train.ids[query], [data.corpus.ids[row] for row in examples.passages]
             assert (name, passages[positive], 1) in train
@@ -68,7 +68,7 @@ def test_draws_follow_their_law(draw, share_in_top_4, prepare):
     data, generation, settings = opened(prepare(train__draw=draw, train__loss="pairwise", train__batch_size=128))
     pool = np.tile(np.arange(280, 300, dtype=np.int32), (len(data.train), 1))
     generation = replace(generation, ranking=replace(generation.ranking, rows=pool))
-    batches = [draw_examples(data, generation, settings, step) for step in range(60)]
+    batches = [Drawer(data, settings).draw(generation, step) for step in range(60)]
     drawn = np.concatenate([batch.passages[batch.weights.nonzero()[1]] for batch in batches])
     assert drawn.min() >= 280
     assert (drawn < 284).mean() == pytest.approx(share_in_top_4, abs=0.02)

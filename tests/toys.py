@@ -110,3 +110,9 @@ def wait_for(condition, timeout=120):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.01)
     return value
+
+
+def make_cross_encoder(folder):
+    config = transformers.AutoConfig.from_pretrained(make_model(folder), num_labels=1, initializer_range=0.5)
+    transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
+    return folder

@@ -16,14 +16,16 @@ from ..shared.run.publish import Published, discard, publish, set_aside, sweep
 from ..shared.run.service import Service
 from ..shared.schedule import Schedule
 from ..shared.settings import Settings
+from .drawing import Drawer
 from .learner import Learner
 
 
 class Checkpoints:
     """Ranks other than the leader hold the same state, so for them saving does nothing."""
 
-    def __init__(self, service: Service, settings: Settings, learner: Learner) -> None:
+    def __init__(self, service: Service, settings: Settings, learner: Learner, drawer: Drawer) -> None:
         self._service, self._run, self._settings, self._learner = service, service.run, settings, learner
+        self._drawn = torch.from_numpy(drawer.recent)  # the same memory
         self._schedule = Schedule.of(settings)
         self._history = History(service.run)  # after resuming, only the writing thread uses it
         self._writer = ThreadPoolExecutor(1)
@@ -55,7 +57,9 @@ class Checkpoints:
         if checkpoint is None:
             return 0
         load_weights(self._learner.encoder, checkpoint.path)
-        self._learner.optimizer.restore(load_file(checkpoint.path / OPTIMIZER))
+        state = load_file(checkpoint.path / OPTIMIZER)
+        self._learner.optimizer.restore(state)
+        self._drawn.copy_(state["drawn"])
         self._ancestors, self._last_step = [*checkpoint.meta["ancestors"], checkpoint.digest], checkpoint.meta["step"]
         return checkpoint.meta["step"]
 
@@ -65,7 +69,9 @@ class Checkpoints:
             return
         self.wait()
         self._last_step = step
-        state = weight_files(self._learner.encoder) | {OPTIMIZER: self._learner.optimizer.state()}
+        state = weight_files(self._learner.encoder) | {
+            OPTIMIZER: self._learner.optimizer.state() | {"drawn": self._drawn}
+        }
         for name, tensors in state.items():
             copies = self._copies.setdefault(name, {})
             for key, tensor in tensors.items():

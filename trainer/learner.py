@@ -24,7 +24,7 @@ from ..shared.errors import Diverged, UserError
 from ..shared.ranks import Ranks
 from ..shared.settings import Settings
 from .drawing import Examples
-from .losses import LOSSES
+from .losses import loss_for
 from .optimizer import Optimizer
 
 MAX_FAILED_UPDATES = 25  # in a row; fp16 may need some to find its loss scale
@@ -95,7 +95,7 @@ class Learner:
     def _loss(self, queries: Tensor, passages: Tensor, examples: Examples) -> Tensor:
         scores = queries @ passages.T / (self._settings.train.temperature or 1.0)
         positives, weights = (to_device(array, scores.device) for array in (examples.positives, examples.weights))
-        return LOSSES[self._settings.train.loss](scores, positives, weights)
+        return loss_for(self._settings)(scores, positives, weights)
 
     def _syncing(self, is_last: bool) -> contextlib.AbstractContextManager[None]:
         if isinstance(self._model, DistributedDataParallel) and not is_last:

@@ -15,9 +15,10 @@ from ..shared.run.history import History
 from ..shared.run.service import Service
 from ..shared.schedule import Schedule
 from .checkpoints import Checkpoints
-from .drawing import Examples, draw_examples
+from .drawing import Drawer, Examples
 from .learner import Learner
 from .negatives import Negatives
+from .probe import MIN_STEPS_BETWEEN, probe
 
 logger = logging.getLogger(__name__)
 
@@ -33,13 +34,15 @@ class Trainer:
         self._budget_key = f"token budget on {describe(ranks.device)}, from {self.learner.token_budget}"
         self.learner.token_budget = ranks.from_leader(service.recall(self._budget_key)) or self.learner.token_budget
         self.negatives = Negatives(service, ranks, self.schedule, self.data.bm25)
-        self.checkpoints = Checkpoints(service, self.settings, self.learner)
+        self.drawer = Drawer(self.data, self.settings)
+        self.checkpoints = Checkpoints(service, self.settings, self.learner, self.drawer)
         resume_point = self.checkpoints.choose_resume_point() if service.is_leader else None
         self.step = self.checkpoints.restore(ranks.from_leader(resume_point))
         self._history = History(service.run)
         self._last_step = ranks.from_leader(self._history.last_step(self.settings))
         self._step_log = EventWriter(service.run.log("steps")) if service.is_leader else None
-        self._seconds_per_step = 0.0
+        self._seconds_per_step = self._seconds_trained = 0.0
+        self._probed = 0, 0  # the generation and the step
 
     def train(self) -> None:
         self.service.log("resumed", step=self.step)
@@ -49,9 +52,10 @@ class Trainer:
             self._save()
         while self.step < self._last_step and self.negatives.make_ready(self.step, while_waiting=self._save):
             started = time.perf_counter()
-            examples = draw_examples(self.data, self.negatives.current, self.settings, self.step)
+            examples = self.drawer.draw(self.negatives.current, self.step)
             figures = self._learn(examples)
             self._record(figures, time.perf_counter() - started)
+            self._probe_if_due()
             self.step += 1
             if self._has_lost_patience():
                 self._last_step = self.step
@@ -71,6 +75,13 @@ class Trainer:
         self.checkpoints.save(
             self.step, generation.number, generation.source_step, self.step == self._last_step < self.schedule.steps
         )
+
+    def _probe_if_due(self) -> None:
+        generation, (number, step) = self.negatives.current, self._probed
+        if generation.number > number and (not number or self.step - step >= MIN_STEPS_BETWEEN):
+            self._probed = generation.number, self.step
+            found = probe(self.learner, self.data, self.settings, generation, self.step, self.ranks.size)
+            self.service.log("probed", step=self.step, generation=generation.number, negatives=found)
 
     def _has_lost_patience(self) -> bool:
         """Asked at each scheduled checkpoint. With a lag, only scores that are certain to be in by now count."""
@@ -106,7 +117,9 @@ class Trainer:
         staleness = self.schedule.staleness(self.step, generation.source_step)
         fields = {"step": self.step + 1, **figures, "generation": generation.number, "staleness": staleness}
         self._seconds_per_step += (seconds - self._seconds_per_step) * (0.05 if self._seconds_per_step else 1)
-        self.service.heartbeat.advance(**fields, seconds_per_step=self._seconds_per_step)
+        self._seconds_trained += seconds
+        times = {"seconds_trained": self._seconds_trained, "seconds_waited": self.negatives.seconds_waited}
+        self.service.heartbeat.advance(**fields, **times, seconds_per_step=self._seconds_per_step)
         if self._step_log:
             self._step_log.write("step", **fields, seconds=round(seconds, 5))
 

@@ -3,22 +3,78 @@ each score as a negative [B, P], where 0 masks. A positive's own weight is 0.
 """
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..shared.settings import Settings
+
 Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
 
+_PAIRS_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 24}
 
-def infonce(scores: Tensor, positives: Tensor, weights: Tensor) -> Tensor:
-    return functional.cross_entropy(scores + weights.log().scatter(1, positives[:, None], 0.0), positives)
+
+def infonce(scores: Tensor, positives: Tensor, weights: Tensor, max_share: float = 1.0) -> Tensor:
+    """A negative's gradient is its softmax share, up to `max_share`; the positive's is the sum of theirs."""
+    logits = scores + weights.log().scatter(1, positives[:, None], 0.0)
+    loss = functional.cross_entropy(logits, positives)
+    if max_share >= 1:
+        return loss
+    pushes = (logits.detach().softmax(1).clamp(max=max_share) * _gaps(scores, positives)).sum(1).mean()
+    return loss.detach() + pushes - pushes.detach()
 
 
 def pairwise(scores: Tensor, positives: Tensor, weights: Tensor) -> Tensor:
-    """The paper's loss: a softmax over the positive and one negative at a time."""
-    losses = functional.softplus(scores - scores.gather(1, positives[:, None]))
-    return (weights * losses).sum() / torch.count_nonzero(weights).clamp(min=1)
+    """The ANCE paper's loss: a softmax over the positive and one negative at a time."""
+    return (weights * functional.softplus(_gaps(scores, positives))).sum() / torch.count_nonzero(weights).clamp(min=1)
 
 
-LOSSES: dict[str, Loss] = {"infonce": infonce, "pairwise": pairwise}
+def mann_whitney(scores: Tensor, positives: Tensor, weights: Tensor) -> Tensor:
+    """Every positive score against every negative score of the batch, other queries' included."""
+    shares = weights.flatten() / (weights.sum().clamp(min=1e-12) * len(positives))
+    loss: Any = _AllPairs.apply(scores.gather(1, positives[:, None]), scores.flatten(), shares)
+    return loss
+
+
+def loss_for(settings: Settings) -> Loss:
+    train = settings.train
+    contrast = partial(infonce, max_share=settings.denoise.max_share)
+    sharpness = (train.temperature or 1) / (train.mw_temperature or train.temperature or 1)
+
+    def mw(scores: Tensor, positives: Tensor, weights: Tensor) -> Tensor:
+        return mann_whitney(scores * sharpness, positives, weights)
+
+    def both(*batch: Tensor) -> Tensor:
+        return contrast(*batch) + train.mw_weight * mw(*batch)  # type: ignore
+
+    return {"infonce": contrast, "pairwise": pairwise, "mw": mw, "infonce+mw": both}[train.loss]
+
+
+class _AllPairs(torch.autograd.Function):
+    """The sum of share * softplus(negative - positive), a block at a time. The gradients are summed as it goes, so
+    nothing the size of all the pairs is ever held.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, positives: Tensor, negatives: Tensor, shares: Tensor) -> Tensor:
+        total, down, up = positives.new_zeros(()), torch.zeros_like(positives[:, 0]), []
+        size = max(1, _PAIRS_AT_ONCE[positives.device.type] // len(positives))
+        for block, share in zip(negatives.split(size), shares.split(size), strict=True):
+            gaps = block - positives  # [B, block]
+            total += functional.softplus(gaps).sum(0) @ share
+            slopes = gaps.sigmoid_()
+            down -= slopes @ share
+            up.append(slopes.sum(0) * share)
+        ctx.save_for_backward(down[:, None], torch.cat(up))
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        return *(gradients[0] * saved for saved in ctx.saved_tensors), None
+
+
+def _gaps(scores: Tensor, positives: Tensor) -> Tensor:
+    return scores - scores.gather(1, positives[:, None])

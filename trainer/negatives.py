@@ -24,20 +24,23 @@ class Negatives:
         self._damaged: dict[str, Published] = {}
         self._polled_at = -_POLL_SECONDS
         self.current = Generation.load(bm25)
+        self.seconds_waited = 0.0
 
     def make_ready(self, step: int, while_waiting: Callable[[], None]) -> bool:
         """Adopt the generation for this step, on all ranks at once. Returns False if asked to stop instead."""
         if self._poll(step, always=False) and not self._is_ready(step):
             source = self._schedule.source_at(step) if self._schedule.lag is not None else None
             reason = f"the negatives of step {source}" if source is not None else "fresher negatives"
-            started = time.monotonic()
+            began, started = round(time.time(), 3), time.monotonic()
             with self._service.heartbeat.waiting(f"the inferencer to publish {reason}"):
                 while self._poll(step, always=True) and not self._is_ready(step):
                     while_waiting()
                     if damage := self._ranks.from_leader(self._service.is_leader and self._damaged_checkpoint()):
                         raise damage
                     time.sleep(_POLL_SECONDS)
-            self._service.log("waited", step=step, seconds=round(time.monotonic() - started, 3), reason=reason)
+            seconds = round(time.monotonic() - started, 3)
+            self.seconds_waited += seconds
+            self._service.log("waited", step=step, began=began, seconds=seconds, reason=reason)
         return not self._stopping
 
     def _is_ready(self, step: int) -> bool:

@@ -35,8 +35,7 @@ class Optimizer:
 
     def step(self, step: int) -> float:
         """Apply the gradients, unless they are not finite. Returns their norm."""
-        gradients = [value.grad for value in self._parameters.values() if value.grad is not None]
-        norm = nn.utils.get_total_norm(gradients).item() / self.loss_scale
+        gradients, norm = self._gradients(), self.gradient_norm()
         if math.isfinite(norm):
             factor = min(1.0, self._settings.max_grad_norm / (norm + 1e-6)) / self.loss_scale
             if factor != 1.0:
@@ -48,6 +47,12 @@ class Optimizer:
             self.loss_scale *= 0.5 if not math.isfinite(norm) else 2.0 if step % 1000 == 999 else 1.0
         self.discard_gradients()
         return norm
+
+    def gradient_norm(self) -> float:
+        return nn.utils.get_total_norm(self._gradients()).item() / self.loss_scale
+
+    def _gradients(self) -> list[Tensor]:
+        return [value.grad for value in self._parameters.values() if value.grad is not None]
 
     def discard_gradients(self) -> None:
         self._rule.zero_grad()

@@ -84,6 +84,12 @@ class Strings(Ragged):
     def __iter__(self) -> Iterator[str]:
         return itertools.chain.from_iterable(self.batches())
 
+    def find(self, wanted: Sequence[str]) -> np.ndarray:
+        """The row of each wanted text, or -1, in one pass that holds only the wanted ones."""
+        rows = dict.fromkeys(wanted, -1)
+        rows.update((text, row) for row, text in enumerate(self) if text in rows)
+        return np.array([rows[text] for text in wanted], np.int64)
+
     def batches(self, max_texts: int = 8192, max_bytes: int = 1 << 24) -> Iterator[list[str]]:
         start = 0
         while start < len(self):

@@ -25,6 +25,11 @@ class Corpus:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def originals_of(self, ids: list[str]) -> np.ndarray:
+        """-1 for an id that the corpus lacks."""
+        rows = self.ids.find(ids)
+        return np.where(rows < 0, -1, self.originals[rows])
+
     @cached_property
     def distinct(self) -> np.ndarray:
         """One row for each different text. Only these are encoded and searched."""

@@ -99,6 +99,6 @@ def _is_quoted(path: Path, num_skipped: int) -> bool:
     if doubtful:
         number = next(number for number, line in enumerate(read_lines(path), 1) if line == doubtful)
         raise UserError(
-            f"{path}, line {number}: its quote may be text, or may run on over the next rows. Save the file as CSV or JSON Lines."
+            f"{path}, line {number}: its quote may be text, or may run on. Save the file as CSV or JSON Lines."
         )
     return True

@@ -16,4 +16,10 @@ NEGATIVES = ("negative", "negatives", "neg", "hardnegative", "hardnegatives", "h
 NEGATIVES += ("negativepassages", "negativepassage", "negativetext")
 NEGATIVE_IDS = ("negativeid", "negativepid", "negid", "negpid", "negativedocumentids", "docidb")
 
+VERDICT = ("verdict", "relevant")
+CLICKS = ("clicks", "count", "clickcount")
+CATEGORY = ("category", "categories", "categorypath", "path")
+OTHER_PASSAGE_ID = ("otherid", "otherpassageid", "otherdocid", "othercorpusid")
+
 KNOWN = {*QUERY_ID, *QUERY, *PASSAGE, *OWN_ID, *GRADE, *POSITIVES, *POSITIVE_IDS, *NEGATIVES, *NEGATIVE_IDS, "title"}
+KNOWN |= {*VERDICT, *CLICKS, *CATEGORY, *OTHER_PASSAGE_ID}

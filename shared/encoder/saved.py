@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,7 @@ def load_encoder(settings: ModelSettings, device: torch.device, max_automatic_to
         replace(
             published, files={name: entry for name, entry in published.files.items() if name.endswith(WEIGHTS)}
         ).verify()
-    try:
+    with explaining_bad_model(name):
         recipe = read_recipe(folder, settings)
         encoder = _load_tower(recipe, settings, device, max_automatic_tokens)
         if recipe.query_tower:
@@ -73,7 +74,13 @@ def load_encoder(settings: ModelSettings, device: torch.device, max_automatic_to
             encoder.files |= encoder.query_tower.files
         encoder.files |= layout_files([(tower.recipe, tower.backbone.config.hidden_size) for tower in encoder.towers])
         return encoder
-    except UserError:
+
+
+@contextmanager
+def explaining_bad_model(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, torch.OutOfMemoryError):
         raise
     except Exception as error:  # transformers and safetensors raise all kinds for a folder that they cannot use
         reason = str(error).strip().partition("\n")[0].rstrip(".")

@@ -42,11 +42,13 @@ class Run:
         self.negatives = self.root / "negatives"
         self.best = self.root / "best"
         self.work = self.root / "work"
+        self.cache = self.work / "teachers"
+        self.reviews = self.root / "reviews"
         self.logs = self.root / "logs"
         self.status = self.root / "status"
         self._manifests: dict[Path, dict[tuple[str, int, int], Published]] = {}
 
-    def part(self, name: Literal["texts", "model", "tokens", "bm25"]) -> Path:
+    def part(self, name: Literal["texts", "model", "tokens", "bm25", "evidence"]) -> Path:
         return self.data / name
 
     def checkpoint(self, step: int) -> Path:
@@ -67,7 +69,7 @@ class Run:
     def choices(self, service: ServiceName) -> Path:
         return self.status / f"{service}-choices.json"
 
-    def log(self, name: ServiceName | Literal["steps"]) -> Path:
+    def log(self, name: ServiceName | Literal["steps", "details"]) -> Path:
         return self.logs / f"{name}.jsonl"
 
     @property

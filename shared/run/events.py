@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,15 +36,18 @@ class EventReader:
         self._path = path
         self._offset = 0
 
-    def read(self) -> list[dict[str, Any]]:
+    def read(self) -> Iterator[dict[str, Any]]:
         """The events that have been completed since the last call."""
-        events = []
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
             file.seek(self._offset)
             for line in file:
-                if line.endswith(b"\n"):
-                    self._offset += len(line)
-                    with contextlib.suppress(ValueError):
-                        events.append(json.loads(line))
-                        check_format(events[-1].get("format", FORMAT), self._path)
-        return events
+                if not line.endswith(b"\n"):
+                    return
+                self._offset += len(line)
+                try:
+                    event = json.loads(line.decode())
+                except ValueError:
+                    continue
+                if "format" in event:
+                    check_format(event["format"], self._path)
+                yield event

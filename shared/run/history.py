@@ -45,6 +45,21 @@ class History:
         current = [event for digest, event in self._scores.items() if digest in lineage]
         return {event["source_step"]: event for event in sorted(current, key=lambda event: event["source_step"])}
 
+    def details(self) -> dict[int, dict[str, Any]]:
+        """By step: the dev score distribution, and what the negatives were like."""
+        found: dict[int, dict[str, Any]] = {}
+        lineage = self.lineage()
+        for event in EventReader(self.run.log("details")).read():
+            if event.get("source_digest") in lineage:
+                earlier = found.get(event["source_step"], {})
+                exact = (
+                    {}
+                    if earlier.get("approximate", True)
+                    else {key: earlier[key] for key in ("distribution", "approximate")}
+                )
+                found[event["source_step"]] = earlier | event | exact
+        return dict(sorted(found.items()))
+
     def last_generation_number(self) -> int:
         """Void generations count too: a number that the trainer has seen never means anything else."""
         self.scores()

@@ -1,0 +1,1 @@
+"""Sources of evidence that a negative is in truth relevant. `weigh.py` combines them."""

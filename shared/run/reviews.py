@@ -1,0 +1,48 @@
+"""People's verdicts: one folder for each submission, never pruned. Of several on one pair, the latest counts."""
+
+import re
+import uuid
+
+from ..errors import Damaged, UserError
+from ..pairs import PairTable
+from .directory import Run
+from .publish import Published, publish
+
+
+class Reviews:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._names: list[str] = []
+        self._verdicts = PairTable.of([], [], [])
+
+    def verdicts(self) -> PairTable:
+        """1 for relevant, 0 for not, and NaN where a verdict was taken back. Only new submissions are read."""
+        names = self._listed()
+        if names[: len(self._names)] != self._names:
+            self._names, self._verdicts = [], PairTable.of([], [], [])
+        for name in names[len(self._names) :]:
+            try:
+                submission = Published.open(self._run.reviews / name).verify()
+            except Damaged as error:
+                raise UserError(f"{error}. Restore it, or remove it and submit its verdicts again.") from None
+            self._verdicts = self._verdicts.updated(PairTable.load(submission.path, "verdicts"))
+            self._names.append(name)
+        return self._verdicts
+
+    def submit(self, verdicts: PairTable) -> None:
+        """Numbered, not dated: clocks do not agree across machines."""
+        number = max((int(name.split("-")[0]) for name in self._listed()), default=0) + 1
+        with publish(self._run.reviews / f"{number:08d}-{uuid.uuid4().hex[:8]}", {"count": len(verdicts)}) as folder:
+            verdicts.save(folder, "verdicts")
+
+    def _listed(self) -> list[str]:
+        return sorted(path.name for path in self._run.reviews.glob("*") if re.fullmatch(r"\d+-\w+", path.name))
+
+
+def all_verdicts(run: Run, reviews: Reviews) -> PairTable:
+    """The golden set, overruled by the reviews, without those taken back."""
+    table = reviews.verdicts()
+    if (run.part("evidence") / "verdicts.keys.npy").exists():
+        table = PairTable.load(run.part("evidence"), "verdicts").updated(table)
+    is_given = table.values >= 0
+    return PairTable(table.keys[is_given], table.values[is_given])

@@ -1,0 +1,34 @@
+"""The evidence that mining is worth its cost: what the same few queries teach against each kind of negative."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..shared.generation import Generation
+from ..shared.prepared import Prepared
+from ..shared.settings import Settings
+from .drawing import Drawer
+from .learner import Learner
+
+MIN_STEPS_BETWEEN = 100  # so that probing, which costs about one step, takes a hundredth of the time at most
+
+
+def probe(
+    learner: Learner, data: Prepared, settings: Settings, mined: Generation, step: int, num_ranks: int
+) -> dict[str, dict[str, float]]:
+    """Loss and gradient norm, without in-batch negatives, which would be the same for all three. Nothing is learnt."""
+    size = max(num_ranks, settings.train.batch_size * (1 + settings.train.negatives) // 6)
+    train = settings.train.model_copy(
+        update={"batch_size": size, "negatives": 1, "loss": "pairwise", "repeat_damping": 0}
+    )
+    found, bm25 = {}, Generation.load(data.bm25)
+    for name, source, generation in (("random", "random", bm25), ("BM25", "bm25", bm25), ("mined", "ance", mined)):
+        own = settings.model_copy(
+            update={"train": train, "mining": settings.mining.model_copy(update={"source": source})}
+        )
+        examples = Drawer(data, own).draw(replace(generation, promoted=None), step)
+        figures = {"loss": learner.backpropagate(examples, step).item(), "grad_norm": learner.optimizer.gradient_norm()}
+        learner.optimizer.discard_gradients()
+        if np.isfinite(list(figures.values())).all():
+            found[name] = figures
+    return found
