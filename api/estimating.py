@@ -23,7 +23,7 @@ from ..trainer.learner import Learner
 from .inputs import open_dataset, open_encoder
 from .request import Request
 
-_SEARCHED = 50_000  # random vectors that the search is timed on
+_SEARCHED = 50_000  # vectors that the search is timed on
 
 
 def estimate(**request: Unpack[Request]) -> dict[str, Any]:
@@ -39,11 +39,11 @@ def estimate(**request: Unpack[Request]) -> dict[str, Any]:
 
     num_tokens = sample.num_corpus_tokens + sample.queries.lengths.mean() * (len(train) + len(dev))
     backend = choose_backend(encoder, sample, settings.mining)
-    per_token, per_pair, width = _time_refresh(encoder, backend, sample, settings)
+    per_token, per_pair, passage_bytes, query_bytes = _time_refresh(encoder, backend, sample, settings)
     model = sum(parameter.nbytes for parameter in encoder.parameters())
     step, peak = _time_steps(encoder, sample, settings)
     hits = 8 * (len(train) * settings.mining.depth + len(dev) * min(DEPTH, len(corpus)))
-    shard = len(shards_of(corpus.distinct, settings.mining.shard_size, encoder.device)[0])
+    shard = len(shards_of(corpus.distinct, settings.mining.shard_size, encoder)[0])
     lag = settings.mining.lag
     num_kept = (
         2 + 2 * (settings.mining.max_staleness or 0) // (settings.train.checkpoint_every or 1)
@@ -61,20 +61,25 @@ def estimate(**request: Unpack[Request]) -> dict[str, Any]:
         "step_seconds": step,
         "training_seconds": step * (settings.train.steps or 0),
         "trainer_memory": peak,
-        "inferencer_memory": int(2 * model + 2 * hits + 4 * width * (2 * shard + len(train) + len(dev))),
+        "inferencer_memory": int(
+            2 * model + 2 * hits + 2 * shard * passage_bytes + (len(train) + len(dev)) * query_bytes
+        ),
         "disk": int(store + 3 * model + num_kept * (3 * model + hits) + 3 * hits),
     }
 
 
-def _time_refresh(encoder: Encoder, backend: Backend, sample: Sample, settings: Settings) -> tuple[float, float, int]:
-    """Seconds to encode a token and to score a pair, and the width of a vector."""
+def _time_refresh(
+    encoder: Encoder, backend: Backend, sample: Sample, settings: Settings
+) -> tuple[float, float, int, int]:
+    """Seconds to encode a token and to score a pair, and the bytes of a passage's and of a query's vectors."""
     encoding = backend.encoding(encoder, sample, settings.mining.token_budget)
-    width = encoding(sample.passages, "passage").shape[1]
+    passages, queries = encoding(sample.passages, "passage"), encoding(sample.queries, "query")
     per_token = _seconds(lambda: encoding(sample.passages, "passage")) / len(sample.passages.values)
-    vectors = torch.randn(min(sample.corpus_size, _SEARCHED), width, device=encoder.device)
-    search = Search(vectors[:1024], min(settings.mining.depth, len(vectors)))
-    seconds = _seconds(lambda: scan(vectors, np.arange(len(vectors)), backend.index, [search], lambda _: None))
-    return per_token, seconds / (len(vectors) * len(search.vectors)), width
+    count = min(sample.corpus_size, max(len(passages), _SEARCHED // encoder.recipe.num_places("passage")))
+    vectors = passages[torch.arange(count) % len(passages)]
+    search = Search(queries[torch.arange(min(1024, count)) % len(queries)], min(settings.mining.depth, count))
+    seconds = _seconds(lambda: scan(vectors, np.arange(count), backend.index, [search], lambda _: None))
+    return per_token, seconds / (count * len(search.vectors)), passages[0].nbytes, queries[0].nbytes
 
 
 def _time_steps(encoder: Encoder, sample: Sample, settings: Settings) -> tuple[float, int]:

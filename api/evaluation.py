@@ -65,7 +65,7 @@ def rank(settings: Settings, dataset: Dataset, name: str) -> Ranking:
     from ..inferencer.evaluate import evaluation_search
     from ..inferencer.index import plain_index
     from ..inferencer.retrieve import retrieve
-    from ..shared.encoder.model import Encoding
+    from ..shared.encoder.encoding import Encoding
 
     encoding = Encoding(open_encoder(settings.model), token_budget=settings.mining.token_budget)
     search = evaluation_search(encoding.texts(split.texts, "query"), split, corpus)

@@ -53,7 +53,7 @@ def export(
         (folder / "README.md").write_text(model_card(directory, meta["step"]), encoding="utf-8")
         if index:
             from ..inferencer.saved_index import write_index
-            from ..shared.encoder.model import Encoding
+            from ..shared.encoder.encoding import Encoding
 
             write_index(
                 folder / "index", Encoding(open_encoder(ModelSettings(name=str(folder)))), directory.part("texts")

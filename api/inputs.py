@@ -75,5 +75,9 @@ def open_encoder(
     from ..shared.encoder.saved import load_encoder
     from ..shared.ranks import default_device
 
-    located = settings.model_copy(update={"name": model_location(settings.name or "")})
-    return load_encoder(located, device or default_device(), max_tokens)
+    def load() -> "Encoder":
+        located = settings.model_copy(update={"name": model_location(settings.name or "")})
+        return load_encoder(located, device or default_device(), max_tokens)
+
+    run = Run(settings.name or "")
+    return run.patiently(load) if run.is_prepared else load()  # a live run may replace its best model meanwhile

@@ -20,12 +20,7 @@ tags: [sentence-transformers, feature-extraction, ance]
 
 Step {step:,} of training `{model}` on `{data}` ({sizes}).
 
-```python
-from sentence_transformers import SentenceTransformer
-
-model = SentenceTransformer("this folder")
-scores = model.similarity(model.encode_query(["a question"]), model.encode_document(["a passage"]))
-```
+{usage}
 
 ## Scores on the dev queries
 
@@ -38,6 +33,23 @@ The dev queries also chose the best step, so expect new ones to score a little l
 ```toml
 {settings}```
 """
+
+_SINGLE = """```python
+from sentence_transformers import SentenceTransformer
+
+model = SentenceTransformer("this folder")
+scores = model.similarity(model.encode_query(["a question"]), model.encode_document(["a passage"]))
+```"""
+_USAGE = {
+    "single": _SINGLE,
+    "maxp": f"{_SINGLE}\n\nThat scores a document's first block. `ance search` scores every block and takes the best.",
+    "late": """```python
+from pylate.models import ColBERT
+
+model = ColBERT("this folder")
+queries, passages = model.encode(["a question"], is_query=True), model.encode(["a passage"], is_query=False)
+```""",
+}
 
 
 def model_card(run: Run, step: int) -> str:
@@ -55,6 +67,7 @@ def model_card(run: Run, step: int) -> str:
     }
     return _CARD.format(
         step=step,
+        usage=_USAGE[settings.model.scoring or "single"],
         model=_name(settings.model.name or ""),
         data=_name(settings.data.path or settings.data.qrels or ""),
         sizes=", ".join(f"{count:,} {what}" for what, count in Published.open(run.part("texts")).meta["sizes"].items()),

@@ -1,5 +1,6 @@
 """Making a new run, or squaring an existing one with what the user now asks."""
 
+import importlib.util
 import logging
 from pathlib import Path
 from typing import Unpack
@@ -7,7 +8,7 @@ from typing import Unpack
 from ..shared import defaults, lucene
 from ..shared.encoder import hub
 from ..shared.errors import UserError
-from ..shared.options import LOCATIONS, Options, gather_options, options_of
+from ..shared.options import EVIDENCE_MODELS, LOCATIONS, Options, gather_options, options_of
 from ..shared.run.directory import Run
 from ..shared.run.publish import sweep
 from ..shared.run.service import Service
@@ -70,8 +71,10 @@ def _make(parts: Parts) -> Settings:
         )
     for what, count in parts.evidence().meta["notes"].items():
         logger.info("  %s: %s", what, f"{count:,}")
-    for teacher in filter(None, (settings.denoise.teacher, settings.denoise.cross_encoder)):
-        hub.locate(teacher)
+    for name in filter(None, (getattr(settings.denoise, key) for key in EVIDENCE_MODELS)):
+        hub.locate(name)
+    if (settings.denoise.clip or settings.denoise.image_model) and not importlib.util.find_spec("PIL"):
+        raise UserError("Evidence from pictures needs the extra [images]. Install it.")
     if cut := ", ".join(f"{count:,} {what}" for what, count in parts.tokens().meta["cut"].items() if count):
         logger.info("Cut to length: %s.", cut)
     metric = settings.mining.metric

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from ..inferencer.index import Index, build_index, plain_index
-from ..inferencer.saved_index import SavedIndex
+from ..inferencer.saved_index import read_index
 from ..shared.calibration import Calibration
-from ..shared.data.ragged import Strings
+from ..shared.data.ragged import Strings, write_rows
 from ..shared.data.sources import read_texts
 from ..shared.data.store import Corpus
 from ..shared.encoder.cross import CrossEncoder
-from ..shared.encoder.model import Encoding
+from ..shared.encoder.encoding import Encoding
 from ..shared.encoder.recipe import Role
 from ..shared.errors import UserError
 from ..shared.options import Options, gather_options, settings_from
@@ -48,7 +48,10 @@ class Retriever:
         self._encoding = Encoding(open_encoder(self._settings.model), token_budget=self._settings.mining.token_budget)
 
     def encode(self, texts: Iterable[str], role: Role = "passage") -> np.ndarray:
-        """Float32 [texts, width], as sentence-transformers' `encode_query` and `encode_document` give them."""
+        """Float32 [texts, width], as sentence-transformers' `encode_query` and `encode_document` give them.
+
+        With `maxp` or `late` scoring it is [texts, places, width], filled up in a way that changes no score.
+        """
         if isinstance(texts, str):
             raise TypeError("encode takes a list of texts, not one string")
         parts = list(self.encode_in_chunks(texts, role))
@@ -56,7 +59,9 @@ class Retriever:
 
     def encode_in_chunks(self, texts: Iterable[str], role: Role) -> Iterator[np.ndarray]:
         remaining = iter(texts)
-        while chunk := Strings.of(itertools.islice(remaining, _CHUNK)):
+        while chunk := Strings.of(
+            itertools.islice(remaining, _CHUNK // self._encoding.encoder.recipe.num_places(role))
+        ):
             yield self._encoding.texts(chunk, role, for_scoring=False).cpu().numpy()
 
     def search(self, query: str, k: int = 10, *, only_relevant: bool = False, rerank: str | None = None) -> list[Hit]:
@@ -88,16 +93,15 @@ class Retriever:
 
     @cached_property
     def _searchable(self) -> tuple[Corpus, Index]:
-        data = self._settings.data
+        data, query = self._settings.data, self._encoding.texts(Strings.of(["a"]), "query")
         if not data.path and (self._folder / "index").is_dir():
-            saved = SavedIndex(self._folder / "index")
-            return saved.corpus, saved
+            return Corpus.load(self._folder / "index"), read_index(self._folder / "index", query)
         if not data.path and not Run(self._folder).is_prepared:
             raise UserError(f"{self._settings.model.name} has no index. Give --data, or export it with --index.")
         corpus = open_dataset(data.model_copy(update={"path": data.path or str(self._folder)})).corpus
         chunks = np.split(np.arange(len(corpus)), range(_CHUNK, len(corpus), _CHUNK))
         vectors = torch.cat([self._encoding.texts(corpus.texts.take(rows), "passage") for rows in chunks])
-        return corpus, build_index(plain_index(vectors.device), vectors)
+        return corpus, build_index(plain_index(vectors.device), vectors, query)
 
 
 def load(model: str | Path, data: str | Path | None = None, *, settings: Options | None = None) -> Retriever:
@@ -126,9 +130,4 @@ def encode(
     if not num_texts:
         raise UserError(f"{input} holds no texts. Check the file.")
     with writing(out) as file:
-        chunks = load(model, settings=settings).encode_in_chunks(read_texts(Path(input)), role)
-        for number, vectors in enumerate(chunks):
-            if not number:
-                header = np.lib.format.header_data_from_array_1_0(vectors) | {"shape": (num_texts, vectors.shape[1])}
-                np.lib.format.write_array_header_1_0(file, header)
-            file.write(vectors.data)
+        write_rows(file, load(model, settings=settings).encode_in_chunks(read_texts(Path(input)), role), num_texts)

@@ -10,7 +10,6 @@ from ..shared.prepared import Prepared
 from ..shared.run.directory import Run
 from ..shared.run.history import History
 from ..shared.run.reviews import Reviews, all_verdicts
-from ..shared.settings import ModelSettings
 
 _SHORTLIST = 5  # times the number asked for, whose likeness to the positive is then measured
 _MAX_PER_QUERY = 3
@@ -59,13 +58,12 @@ def _suspects(run: Run, limit: int) -> list[Suspect]:
         row, streak = int(rows[query, rank]), int(streaks[query, rank])
         reasons = {
             f"the evidence gives it a weight of {1 - doubts[pair]:.2f}": doubts[pair] > 0.5,
-            f"has outranked the positive for {streaks[pair]:.0f} generation{'s' * (streaks[pair] > 1)}": streaks[pair]
-            > 0,
+            f"has outranked the positive for {streak} generation{'s' * (streak > 1)}": streak > 0,
             f"its gradient share jumped by {surges[pair]:.2f}": surges[pair] > 0.1,
             "sits in the positives' cluster": closeness[place] > 0.5,
         }
-        ids = data.train.ids[query], data.corpus.ids[rows[pair]]
-        texts = data.train.texts[query], data.corpus.texts[positives[place]], data.corpus.texts[rows[pair]]
+        ids = data.train.ids[query], data.corpus.ids[row]
+        texts = data.train.texts[query], data.corpus.texts[int(positives[place])], data.corpus.texts[row]
         held = [reason for reason, holds in reasons.items() if holds] or ["several weak signs"]
         found.append(Suspect(*ids, round(float(totals[place]) / 6, 3), held, *texts))
     return found
@@ -75,14 +73,17 @@ def _closeness(run: Run, data: Prepared, queries: np.ndarray, rows: np.ndarray) 
     """Each suspect's nearest positive, and how near by the newest model: 0 at a cosine of 0.5, and 1 at 1."""
     import torch
 
-    from ..shared.encoder.model import Encoding
+    from ..shared.encoder.encoding import Encoding
+    from ..shared.encoder.saved import load_weights
     from .inputs import model_of, open_encoder
 
-    encoder = open_encoder(ModelSettings(name=str(model_of(run, last=True).path)), device=torch.device("cpu"))
+    encoder = open_encoder(data.model, device=torch.device("cpu"))  # the GPUs are the services'
+    run.patiently(lambda: load_weights(encoder, model_of(run, last=True).path))
     positives = data.train.positives.take(queries)
     positives = positives.where(np.arange(len(positives.values)) - positives.offsets[positives.owners] < 4)
     needed, places = np.unique(np.concatenate([rows, positives.values]), return_inverse=True)
-    vectors = torch.nn.functional.normalize(Encoding(encoder)(data.tokens.passages, "passage", needed)).numpy()
+    vectors = Encoding(encoder)(data.tokens.passages, "passage", needed)
+    vectors = torch.nn.functional.normalize(vectors if vectors.ndim == 2 else vectors.mean(1)).numpy()
     cosines = (vectors[places[positives.owners]] * vectors[places[len(rows) :]]).sum(1)
     nearest = np.lexsort((-cosines, positives.owners))[positives.offsets[:-1]]
     return positives.values[nearest], (2 * cosines[nearest] - 1).clip(0, 1)

@@ -53,6 +53,10 @@ STUDIES = {
         columns=("nDCG@10", "AUC"),
         num_seeds=1,
     ),
+    "late-dev": Study(
+        each("train.temperature", 0.1, 0.3, 1, base={"model.scoring": "late"}), ("scifact", "nfcorpus"), num_seeds=1
+    ),
+    "strong-dev": Study(each("train.lr", 1e-9, 2e-5, 7e-5, base={"model.name": "minilm"}), num_seeds=1),
     "denoising-dev": Study(
         {"plain": {"train.negatives": 4}, "oracle": {"train.negatives": 4}}
         | each("denoise.likeness_centre", 0, 0.8, 0.9, base=TEACHER | {"train.negatives": 4})

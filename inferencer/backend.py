@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..shared.data.ragged import Ragged
 from ..shared.data.store import Corpus, Split
+from ..shared.encoder.encoding import Encoding
 from ..shared.encoder.int8 import Int8Kernels
 from ..shared.encoder.kernels import HalfGPUKernels, OneDNNKernels, has_bf16, has_onednn
-from ..shared.encoder.model import Encoder, Encoding
+from ..shared.encoder.model import Encoder
 from ..shared.prepared import Prepared
 from ..shared.settings import MiningSettings
 from .index import IndexKind, build_index, fastest_index, plain_index
@@ -37,14 +37,14 @@ class Backend:
 
     @property
     def is_approximate(self) -> bool:
-        return self.arithmetic != "fp32" or self.index == "torch-half"
+        return self.arithmetic != "fp32" or self.index in ("torch-half", "centroids")
 
     def encoding(self, encoder: Encoder, sample: "Sample", token_budget: int | None = None) -> Encoding:
         if self.arithmetic == "fp32":
             return Encoding(encoder, None, token_budget)
         if self.arithmetic == "int8":
             encoding = Encoding(encoder, Int8Kernels(), token_budget)
-            encoding.calibrate(sample.for_calibration())
+            encoding.calibrate(*sample.for_calibration())
             return encoding
         dtype = torch.float16 if self.arithmetic == "fp16" else torch.bfloat16
         on_gpu = encoder.device.type == "cuda"
@@ -84,19 +84,17 @@ class Sample:
     def num_corpus_tokens(self) -> float:
         return self.passages.lengths.mean() * self.corpus_size
 
-    def for_calibration(self) -> Ragged:
+    def for_calibration(self) -> tuple[Ragged, Ragged]:
         """Some thousands of tokens of passages, and a few queries."""
         count = max(1, int(np.searchsorted(np.cumsum(self.passages.lengths), _CALIBRATION_TOKENS)))
-        return Ragged.join(
-            [self.passages.take(np.arange(count)), self.queries.take(np.arange(min(32, len(self.queries))))]
-        )
+        return self.passages.take(np.arange(count)), self.queries.take(np.arange(min(32, len(self.queries))))
 
     def top(self, encoding: Encoding, index: IndexKind) -> np.ndarray:
         """The same share of the sample as 200 is of the corpus: a fixed 200 of so few would be too easy to match."""
         size = len(self.passages)
         depth = min(size, max(8, round(OVERLAP_DEPTH * size / self.corpus_size)))
-        passages: Tensor = encoding(self.passages, "passage")
-        return build_index(index, passages).search(encoding(self.queries, "query"), depth)[1]
+        queries = encoding(self.queries, "query")
+        return build_index(index, encoding(self.passages, "passage"), queries).search(queries, depth)[1]
 
 
 def choose_backend(encoder: Encoder, sample: Sample, settings: MiningSettings) -> Backend:
@@ -104,6 +102,8 @@ def choose_backend(encoder: Encoder, sample: Sample, settings: MiningSettings) -
     plain = Backend.plain(device)
     if not exact and (candidates := _candidates(encoder, sample)):
         expected, index = sample.top(plain.encoding(encoder, sample), plain.index), fastest_index(device, exact=False)
+        if index == "faiss" and encoder.recipe.scoring == "late":
+            index = "centroids"
         for arithmetic in candidates:
             try:
                 found = overlap(expected, sample.top(Backend(arithmetic, index).encoding(encoder, sample), index))

@@ -11,7 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-IndexKind = Literal["faiss", "faiss-gpu", "torch", "torch-half"]
+from .multi_vector import BestBlockIndex, LateIndex
+
+IndexKind = Literal["faiss", "faiss-gpu", "torch", "torch-half", "centroids"]
 
 _FAISS_GPU_MAX_K = 2048
 _PROBE_SECONDS = 90
@@ -74,7 +76,12 @@ class TorchIndex:
         return scores, places.gather(1, chosen)
 
 
-def build_index(kind: IndexKind, vectors: Tensor) -> Index:
+def build_index(kind: IndexKind, vectors: Tensor, queries: Tensor | None = None) -> Index:
+    """For passages with several vectors, the shape of the `queries` tells MaxP from late interaction."""
+    if queries is not None and queries.ndim == 3:
+        if queries.shape[1] == 1:
+            return BestBlockIndex(vectors, functools.partial(build_index, kind))
+        return LateIndex(vectors, import_faiss() if kind == "centroids" else None)
     if kind.startswith("faiss"):
         return FaissIndex(vectors, on_gpu=kind == "faiss-gpu")
     return TorchIndex(vectors, half=kind == "torch-half")

@@ -62,10 +62,10 @@ class Refresher:
             asking = [encoding(data.tokens.train, "query", queries)]
             if task.settings.train.neighbour_share:
                 first_positives = data.train.positives.values[data.train.positives.offsets[queries]]
-                asking.append(encoding(data.tokens.passages, "passage", first_positives))
+                asking.append(encoding(data.tokens.passages, "passage", first_positives)[:, : asking[0].shape[1]])
             searches += [Search.of_split(vectors, data.train, data.corpus, depth, True, queries) for vectors in asking]
         rows = self._passages(task)
-        shards = shards_of(rows, mining.shard_size, self._ranks.device, self._ranks.size)
+        shards = shards_of(rows, mining.shard_size, self._encoder, self._ranks.size)
         scan_shards(self._service, self._ranks, task, backend, encoding, data.tokens.passages, shards, searches)
         self._token_budget = encoding.token_budget
         if not self._service.is_leader:

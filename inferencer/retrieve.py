@@ -8,8 +8,10 @@ from torch import Tensor
 
 from ..shared.data.ragged import Ragged
 from ..shared.data.store import Corpus, Split
-from ..shared.encoder.model import Encoding
+from ..shared.encoder.encoding import Encoding
+from ..shared.encoder.model import Encoder
 from ..shared.ranking import NOTHING, Ranking
+from ..shared.scoring import paired_scores
 from .index import Index, IndexKind, build_index
 
 _HITS_PER_BLOCK = 1 << 20
@@ -64,8 +66,10 @@ class Search:
             on_progress(0)
         places = np.searchsorted(rows, self._positives.values).clip(max=len(rows) - 1)
         here, owners = np.flatnonzero(rows[places] == self._positives.values), self._positives.owners
-        for pairs in np.split(here, range(8192, len(here), 8192)):
-            self.positive_scores[pairs] = (self.vectors[owners[pairs]] * vectors[places[pairs]]).sum(1).cpu().numpy()
+        for pairs in np.split(here, range(1024, len(here), 1024)):
+            self.positive_scores[pairs] = (
+                paired_scores(self.vectors[owners[pairs]], vectors[places[pairs]]).cpu().numpy()
+            )
 
     def merge(self, hits: np.ndarray, positive_scores: np.ndarray) -> None:
         """Take in what another search of the same queries found in other shards."""
@@ -92,24 +96,27 @@ def retrieve(
     encoding: Encoding, kind: IndexKind, corpus: Corpus, searches: Sequence[Search], shard_size: int | None = None
 ) -> None:
     """Run searches over a corpus that has not been tokenised."""
-    for rows in shards_of(corpus.distinct, shard_size, encoding.encoder.device):
+    for rows in shards_of(corpus.distinct, shard_size, encoding.encoder):
         scan(encoding.texts(corpus.texts.take(rows), "passage"), rows, kind, searches, encoding.on_progress)
 
 
 def scan(
     vectors: Tensor, rows: np.ndarray, kind: IndexKind, searches: Sequence[Search], on_progress: Callable[[int], None]
 ) -> None:
-    index = build_index(kind, vectors)
+    index = build_index(kind, vectors, searches[0].vectors)
     for search in searches:
         search.scan(index, rows, vectors, on_progress)
 
 
-def shards_of(rows: np.ndarray, size: int | None, device: torch.device, num_ranks: int = 1) -> list[np.ndarray]:
+def shards_of(rows: np.ndarray, size: int | None, encoder: Encoder, num_ranks: int = 1) -> list[np.ndarray]:
     if size:
         return np.split(rows, range(size, len(rows), size))
-    most = 100_000
+    most, device = 100_000, encoder.device
     if device.type == "cuda":
         most = 1_000_000 if torch.cuda.get_device_properties(device).total_memory > 20e9 else 200_000
+    most = max(
+        1, most * (12 if encoder.recipe.scoring == "late" else 1) // encoder.recipe.num_places("passage")
+    )  # narrower vectors
     return np.array_split(rows, min(len(rows), -(-len(rows) // (most * num_ranks)) * num_ranks))
 
 

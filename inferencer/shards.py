@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ..shared.data.ragged import Ragged
-from ..shared.encoder.model import Encoding
+from ..shared.encoder.encoding import Encoding
 from ..shared.ranks import Ranks
 from ..shared.run.publish import digest_of, discard
 from ..shared.run.service import Service

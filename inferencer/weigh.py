@@ -13,7 +13,7 @@ from ..shared.logistic import fit_logistic, sigmoid
 from ..shared.pairs import PairTable
 from ..shared.ranking import NOTHING
 from ..shared.settings import MiningSettings
-from .evidence import cheap
+from .evidence import cheap, images
 from .evidence.base import Context, PairFunction, from_teacher, likeness
 from .evidence.bi_encoder import bi_encoder_teacher
 from .evidence.cross_encoder import CrossEncoderTeacher
@@ -48,6 +48,11 @@ class Weigher:
         for name in ("clicks", "cooccurrences"):
             if getattr(settings, name):
                 self._sources.append(cheap.from_clicks(PairTable.load(files, name)))
+        if settings.clip:
+            self._sources.append(from_teacher(context, images.text_image_agreement(context, settings.clip)))
+        if settings.image_model:
+            looks = images.visual_similarity(context, settings.image_model)
+            self._sources.append(likeness(context, looks, settings.image_centre, settings.slope))
         if settings.categories:
             self._sources.append(cheap.from_categories(context, load_array(files, "categories")))
 
@@ -62,7 +67,7 @@ class Weigher:
         combine = (
             self._calibrated(verdicts) if self._settings.calibrate and len(verdicts) and self._sources else _product
         )
-        weights, relevant = {}, [verdicts]
+        weights, relevant = {}, []
         for name, rows in pools.items():
             weights[name] = np.ones(rows.shape, np.float16)
             listed = np.flatnonzero(rows[:, 0] != NOTHING)
@@ -73,9 +78,7 @@ class Weigher:
                 relevant.append(
                     PairTable.of(queries[is_promoted.nonzero()[0]], originals[is_promoted], np.ones(is_promoted.sum()))
                 )
-        merged = PairTable.of(
-            *(np.concatenate([getattr(table, part) for table in relevant]) for part in ("queries", "rows", "values"))
-        )
+        merged = verdicts.updated(*relevant)
         return weights, merged.rows_where(merged.values == 1, len(self._context.train)) if merged.values.any() else None
 
     def _weigh(

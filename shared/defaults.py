@@ -21,7 +21,11 @@ def resolve(settings: Settings, num_queries: int, model: dict[str, Any]) -> Sett
         "train.warm_start_steps": steps // 10,
         "train.lr": _rate(model["width"], model["num_layers"]),
         "train.lr_warmup_steps": min(5000, steps // 10),
-        "train.temperature": 0.05 if settings.model.similarity == "cosine" else 1.0,
+        "train.temperature": 0.3
+        if settings.model.scoring == "late"
+        else 0.05
+        if settings.model.similarity == "cosine"
+        else 1.0,
         "mining.max_staleness": 3 * every,
     }
     return settings_from(automatic | options_of(settings))

@@ -16,6 +16,6 @@ def fit_logistic(
     def loss(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
         logits, away = features @ coefficients, coefficients - prior
         value = num_yes @ np.logaddexp(0, -logits) + num_no @ np.logaddexp(0, logits) + pull * away @ away / 2
-        return value, features.T @ ((num_yes + num_no) * sigmoid(logits) - num_yes) + pull * away
+        return float(value), features.T @ ((num_yes + num_no) * sigmoid(logits) - num_yes) + pull * away
 
     return minimize(loss, prior, jac=True, method="BFGS").x

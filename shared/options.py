@@ -19,8 +19,9 @@ Options = Mapping[str, Any]
 
 PRESETS = Path(__file__).parent / "presets"
 LOCATIONS = ("model.name", "data.path", "data.corpus", "data.queries", "data.qrels", "data.dev", "data.test")
+EVIDENCE_MODELS = ("teacher", "cross_encoder", "clip", "image_model")
 EVIDENCE_FILES = ("scores", "clicks", "cooccurrences", "categories", "verdicts")
-DENOISE_LOCATIONS = tuple(f"denoise.{name}" for name in ("teacher", "cross_encoder", *EVIDENCE_FILES))
+DENOISE_LOCATIONS = tuple(f"denoise.{name}" for name in (*EVIDENCE_MODELS, *EVIDENCE_FILES))
 
 
 def gather_options(

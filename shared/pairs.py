@@ -16,7 +16,7 @@ class PairTable:
     values: np.ndarray
 
     @classmethod
-    def of(cls, queries: npt.ArrayLike, rows: npt.ArrayLike, values: npt.ArrayLike, add: bool = False) -> Self:
+    def of(cls, queries: npt.ArrayLike, rows: npt.ArrayLike, values: npt.ArrayLike, *, add: bool = False) -> Self:
         """Of a repeated pair the last value counts, or with `add` their sum."""
         keys, places = np.unique(key_of(np.asarray(queries, np.int64), np.asarray(rows, np.int64)), return_inverse=True)
         merged = np.zeros(len(keys), np.float32)
@@ -50,10 +50,11 @@ class PairTable:
         places = np.searchsorted(self.keys, asked).clip(max=len(self) - 1)
         return np.where(self.keys[places] == asked, self.values[places], np.float32(missing))
 
-    def updated(self, later: "PairTable") -> "PairTable":
-        return PairTable.of(
-            *(np.concatenate([getattr(self, part), getattr(later, part)]) for part in ("queries", "rows", "values"))
+    def updated(self, *later: "PairTable") -> "PairTable":
+        keys, values = (
+            np.concatenate([getattr(table, part) for table in (self, *later)]) for part in ("keys", "values")
         )
+        return PairTable.of(keys >> 32, keys.astype(np.int32), values)
 
     def rows_where(self, keep: np.ndarray, num_queries: int) -> Ragged:
         return Ragged.from_lengths(self.rows[keep], np.bincount(self.queries[keep], minlength=num_queries))

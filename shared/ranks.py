@@ -41,7 +41,7 @@ class Ranks:
         """Every rank's rows, in rank order; `counts` says how many each has."""
         if self.size == 1:
             return rows
-        padded = torch.nn.functional.pad(rows, (0, 0, 0, max(counts) - len(rows)))
+        padded = torch.cat([rows, rows.new_zeros(max(counts) - len(rows), *rows.shape[1:])])
         parts = [torch.empty_like(padded) for _ in counts]
         dist.all_gather(parts, padded, group=self.group)
         return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])

@@ -55,11 +55,13 @@ class ModelSettings(Section):
     lower_case: bool | None = None
     """Lower-case all text first. Automatic: as the model does."""
     projection: PositiveInt | None = None
-    """Add ANCE's head, a Linear layer of this width and a LayerNorm, unless the model has a Linear layer already."""
+    """Add ANCE's head, a Linear layer this wide and a LayerNorm, if it has none. For `late`: the width, else 128."""
     towers: Annotated[int, Field(ge=1, le=2)] | None = None
     """2 gives queries a copy of the model of their own. Automatic: as many as the model has."""
-    scoring: Literal["single"] = "single"
-    """One vector for each text."""
+    scoring: Literal["single", "maxp", "late"] | None = None
+    """One vector a text (`single`), a block (`maxp`) or a token (`late`). Automatic: the model's own, else `single`."""
+    blocks: PositiveInt | None = None
+    """For `maxp`: the most blocks of `model.passage_tokens` that a document is cut into. Automatic: 4."""
 
 
 class TrainSettings(Section):
@@ -84,7 +86,7 @@ class TrainSettings(Section):
     mw_temperature: PositiveFloat | None = None
     """A temperature of its own for the Mann-Whitney loss. Unset: `train.temperature`."""
     temperature: PositiveFloat | None = None
-    """Scores are divided by this. Automatic: 0.05 for cosine, 1 for dot products."""
+    """Scores are divided by this. Automatic: 0.05 for cosine, 1 for dot products, 0.3 for `late`."""
     optimizer: Literal["adamw", "lamb"] = "adamw"
     """The update rule."""
     lr: PositiveFloat | None = None
@@ -153,6 +155,12 @@ class DenoiseSettings(Section):
     """A file of category paths: passage, category."""
     verdicts: str | None = None
     """A golden set: query, passage, verdict. Verdicts overrule all evidence."""
+    clip: str | None = None
+    """A CLIP model, as a teacher that compares a query with a passage's picture."""
+    image_model: str | None = None
+    """An image encoder, to doubt negatives whose picture looks like a positive's."""
+    image_centre: Share = 0.9
+    """The cosine of two pictures at which that evidence is one half."""
     shared_words: bool = False
     """Doubt negatives that share most of their words with a positive."""
     slope: PositiveFloat = 30.0

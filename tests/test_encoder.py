@@ -18,8 +18,8 @@ from ance.shared.data.ragged import Strings
 from ance.shared.encoder import bodies
 from ance.shared.encoder.attention import drop
 from ance.shared.encoder.batch import by_token_budget
+from ance.shared.encoder.encoding import Encoding
 from ance.shared.encoder.kernels import Kernels
-from ance.shared.encoder.model import Encoding
 from ance.shared.encoder.saved import load_encoder, save_files, weight_files
 from ance.shared.settings import ModelSettings
 

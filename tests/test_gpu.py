@@ -9,8 +9,8 @@ from ance import api
 from ance.inferencer.backend import overlap
 from ance.inferencer.index import TorchIndex, fastest_index
 from ance.shared.data.ragged import Strings
+from ance.shared.encoder.encoding import Encoding
 from ance.shared.encoder.kernels import HalfGPUKernels
-from ance.shared.encoder.model import Encoding
 from ance.shared.encoder.saved import load_encoder
 from ance.shared.ranks import default_device
 from ance.shared.settings import ModelSettings

@@ -16,9 +16,16 @@ TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr
 ON_CPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
-@pytest.mark.parametrize("loss", ["infonce", "infonce+mw"])
-def test_two_ranks_have_the_gradient_of_one_with_and_without_caching(loss, prepare, tmp_path):
-    run = prepare(train__precision="fp32", train__batch_size=15, train__negatives=2, train__loss=loss)
+@pytest.mark.parametrize(("loss", "scoring"), [("infonce", "single"), ("infonce+mw", "late"), ("mw", "maxp")])
+def test_two_ranks_have_the_gradient_of_one_with_and_without_caching(loss, scoring, prepare, tmp_path):
+    run = prepare(
+        train__precision="fp32",
+        train__batch_size=15,
+        train__negatives=2,
+        train__loss=loss,
+        model__scoring=scoring,
+        model__passage_tokens=7,
+    )
     script = Path(__file__).with_name("rank_gradients.py")
     for command in ([sys.executable], TORCHRUN):
         finish(start(script, run, tmp_path, command=command))

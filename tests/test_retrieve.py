@@ -26,11 +26,11 @@ def test_sharded_search_equals_brute_force(seed, size, depth, shard_size, kind):
     rng = np.random.default_rng(seed)
     texts = rng.integers(size, size=size)  # some repeat
     originals = np.array([list(texts).index(text) for text in texts])
-    corpus = Corpus(Strings.of(map(str, range(size))), Strings.of(map(str, texts)), originals)
+    corpus = Corpus(Strings.of(map(str, range(size))), Strings.of(map(str, texts)), Strings.of([]), originals)
     vectors, queries = rng.normal(size=(size, 8)).astype("f")[originals], rng.normal(size=(7, 8)).astype("f")
     excluded = [rng.choice(corpus.distinct, rng.integers(size + 1)).tolist() for _ in queries]
     search = Search(torch.tensor(queries), depth, Ragged.from_lists(excluded), Ragged.from_lists(excluded))
-    for rows in shards_of(corpus.distinct, shard_size, torch.device("cpu")):
+    for rows in shards_of(corpus.distinct, shard_size, None):
         scan(torch.tensor(vectors[rows]), rows, kind, [search], lambda _: None)
     ranking, scores = search.ranking(corpus), (queries.astype(float) @ vectors.T)[:, originals]
     for query, banned in enumerate(excluded):

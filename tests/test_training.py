@@ -67,7 +67,7 @@ def test_no_known_positive_counts_as_a_negative(source, prepare, tmp_path):
 def test_draws_follow_their_law(draw, share_in_top_4, prepare):
     data, generation, settings = opened(prepare(train__draw=draw, train__loss="pairwise", train__batch_size=128))
     pool = np.tile(np.arange(280, 300, dtype=np.int32), (len(data.train), 1))
-    generation = replace(generation, ranking=replace(generation.ranking, rows=pool))
+    generation = replace(generation, number=1, ranking=replace(generation.ranking, rows=pool))
     batches = [Drawer(data, settings).draw(generation, step) for step in range(60)]
     drawn = np.concatenate([batch.passages[batch.weights.nonzero()[1]] for batch in batches])
     assert drawn.min() >= 280

@@ -22,6 +22,7 @@ from ..shared.encoder.kernels import has_bf16
 from ..shared.encoder.model import Encoder
 from ..shared.errors import Diverged, UserError
 from ..shared.ranks import Ranks
+from ..shared.scoring import all_scores
 from ..shared.settings import Settings
 from .drawing import Examples
 from .losses import loss_for
@@ -68,12 +69,13 @@ class Learner:
         tokens = Ragged.join([self._tokens.train.take(examples.queries), self._tokens.passages.take(examples.passages)])
         longest_first = np.argsort(-tokens.lengths, kind="stable")
         shares = [longest_first[rank :: ranks.size] for rank in range(ranks.size)]
+        num_places = int(self.encoder.counts(tokens, np.arange(len(tokens)) < num_queries).max())
         mine = shares[ranks.rank]
         chunks = [mine[group] for group in by_token_budget(tokens.lengths[mine], self.token_budget)]
 
         def encode(index: int) -> Tensor:
             self._seed_dropout(step, index)
-            return self._model(tokens.take(chunks[index]), chunks[index] < num_queries)
+            return self._model(tokens.take(chunks[index]), chunks[index] < num_queries, num_places)
 
         # The last chunk keeps its activations, so it is not encoded twice. A batch that fits is only that chunk.
         with torch.no_grad():
@@ -93,7 +95,7 @@ class Learner:
         return loss.detach()
 
     def _loss(self, queries: Tensor, passages: Tensor, examples: Examples) -> Tensor:
-        scores = queries @ passages.T / (self._settings.train.temperature or 1.0)
+        scores = all_scores(queries, passages) / (self._settings.train.temperature or 1.0)
         positives, weights = (to_device(array, scores.device) for array in (examples.positives, examples.weights))
         return loss_for(self._settings)(scores, positives, weights)
 

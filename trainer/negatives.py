@@ -35,7 +35,9 @@ class Negatives:
             with self._service.heartbeat.waiting(f"the inferencer to publish {reason}"):
                 while self._poll(step, always=True) and not self._is_ready(step):
                     while_waiting()
-                    if damage := self._ranks.from_leader(self._service.is_leader and self._damaged_checkpoint()):
+                    if damage := self._ranks.from_leader(
+                        self._damaged_checkpoint() if self._service.is_leader else None
+                    ):
                         raise damage
                     time.sleep(_POLL_SECONDS)
             seconds = round(time.monotonic() - started, 3)

@@ -3,11 +3,13 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from ...shared.data.ragged import Strings, load_array, save_array
 from ...shared.data.store import Corpus, Split
 from ...shared.errors import Damaged
 from ...shared.logistic import sigmoid
@@ -17,6 +19,7 @@ from ...shared.settings import DenoiseSettings
 # queries [n], original rows [n, k] -> [n, k]. Evidence lies in [0, 1]; a teacher's score is NaN where it has none.
 PairFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
+_SHARD = 100_000
 MAX_POSITIVES = 4  # of a query, that its negatives are compared with
 
 
@@ -47,6 +50,32 @@ class Context:
             except (Damaged, FileNotFoundError):
                 write(folder)
         return self.cache / name
+
+    def vectors(self, name: str, texts: Strings, encode: Callable[[Strings], torch.Tensor]) -> np.ndarray:
+        """Unit vectors that are computed once, a shard at a time."""
+
+        def write(start: int, folder: Path) -> None:
+            vectors = encode(texts.take(np.arange(start, min(len(texts), start + _SHARD))))
+            save_array(folder, "vectors", torch.nn.functional.normalize(vectors).half().cpu().numpy())
+
+        folders = (self.cached(f"{name}-{start}", partial(write, start)) for start in range(0, len(texts), _SHARD))
+        return _Shards([load_array(folder, "vectors") for folder in folders])  # type: ignore
+
+
+class _Shards:
+    """Rows of several memory-mapped arrays, as if they were one."""
+
+    def __init__(self, parts: list[np.ndarray]) -> None:
+        self._parts = parts
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        if len(self._parts) == 1:
+            return self._parts[0][rows]
+        found = np.empty((*rows.shape, self._parts[0].shape[1]), self._parts[0].dtype)
+        for number, part in enumerate(self._parts):
+            here = rows // _SHARD == number
+            found[here] = part[rows[here] % _SHARD]
+        return found
 
 
 def from_teacher(context: Context, teacher: PairFunction) -> PairFunction:

@@ -35,16 +35,16 @@ class Builder:
         self._row_of_untitled: dict[int, int] = {}
         self._originals = array("i")
         self._corpus_size = 0  # passages that came from a corpus, and not from within examples
-        self._pending: list[str] = []
-        self._writers = [RaggedWriter(folder, f"corpus.{name}", np.uint8) for name in ("ids", "texts")]
+        self._pending: list[tuple[str, str, str]] = []
+        self._writers = [RaggedWriter(folder, f"corpus.{name}", np.uint8) for name in ("ids", "texts", "images")]
 
-    def add_passage(self, passage: str | None, text: str, untitled: str) -> None:
+    def add_passage(self, passage: str | None, text: str, untitled: str, image: str) -> None:
         """From a corpus. Examples may quote it `untitled`."""
         key = _hash(text)
         passage = passage or _made_up_id("p", key)
         if passage in self._rows:
             self.counts["repeated passages, merged"] += 1
-        self._add(passage, text, key)
+        self._add(passage, text, key, image)
         self._corpus_size = len(self._ids)
         if untitled != text:
             self._row_of_untitled.setdefault(_hash(untitled), self._rows[passage])
@@ -105,7 +105,7 @@ class Builder:
             for writer in self._writers:
                 stack.callback(writer.close)
 
-    def _add(self, passage: str, text: str, key: int) -> None:
+    def _add(self, passage: str, text: str, key: int, image: str = "") -> None:
         if passage in self._rows:
             if self._originals[self._rows[passage]] != self._row_of_text.get(key):
                 raise BadRecord(f"the passage id {passage!r} already stands for another text. Give each its own id")
@@ -115,13 +115,13 @@ class Builder:
         self._originals.append(self._row_of_text.setdefault(key, row))
         if not text:
             self.counts["empty passages"] += 1
-        self._pending.append(text)
+        self._pending.append((passage, text, image))
         if len(self._pending) >= _BUFFER:
             self._flush()
 
     def _flush(self) -> None:
-        self._writers[0].append(Strings.of(self._ids[len(self._ids) - len(self._pending) :]))
-        self._writers[1].append(Strings.of(self._pending))
+        for column, writer in enumerate(self._writers):
+            writer.append(Strings.of(row[column] for row in self._pending))
         self._pending.clear()
 
     def _usable(self, split: str) -> list[str]:

@@ -60,7 +60,7 @@ class PairReader:
             for query in item[0]
         ]
         self.counts[f"{path.name}: pairs used"] += len(known)
-        return PairTable.of(*([item[part] for item in known] for part in range(3)), add=add)
+        return PairTable.of(*np.array(known, float).reshape(-1, 3).T, add=add)
 
     def verdicts(self, path: Path) -> PairTable:
         """1 for relevant, 0 for not, and NaN for a verdict that is taken back."""

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -137,8 +137,14 @@ def load_array(folder: Path, name: str) -> np.ndarray:
 
 
 def save_array(folder: Path, name: str, array: np.ndarray) -> None:
-    # Not `np.save`, which reports a full disk as a short write with no cause.
     with (folder / f"{name}.npy").open("wb") as file:
-        array = np.ascontiguousarray(array)
-        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
-        file.write(array.reshape(-1).data)
+        write_rows(file, [array], len(array))
+
+
+def write_rows(file: BinaryIO, parts: Iterable[np.ndarray], num_rows: int) -> None:
+    """A `.npy` file from its parts. Not by `np.save`, which reports a full disk as a short write with no cause."""
+    for number, part in enumerate(map(np.ascontiguousarray, parts)):
+        if not number:
+            header = np.lib.format.header_data_from_array_1_0(part) | {"shape": (num_rows, *part.shape[1:])}
+            np.lib.format.write_array_header_1_0(file, header)
+        file.write(part.reshape(-1).data)

@@ -32,7 +32,7 @@ def build_store(folder: Path, settings: DataSettings, split: str | None = None) 
     with contextlib.closing(Builder(folder, settings)) as builder:
         for part, own_split, records in parts:
             handlers: dict[str, Callable[[Record], object]] = {
-                "corpus": partial(_add_passage, builder, may_quote_corpus),
+                "corpus": partial(_add_passage, builder, may_quote_corpus, Path(records.source).parent),
                 "queries": partial(_add_query, builder, own_split),
                 "examples": partial(add_example, builder, own_split or split or "train"),
             }
@@ -87,10 +87,11 @@ def _read_texts_with_ids(path: Path) -> Records:
     return read_file(path, lambda cells: _TEXT_COLUMNS.get(len(cells)))
 
 
-def _add_passage(builder: Builder, may_be_quoted: bool, record: Record) -> None:
+def _add_passage(builder: Builder, may_be_quoted: bool, folder: Path, record: Record) -> None:
     text, untitled = passage_text(record, key_among(record, names.PASSAGE))
     key = first_of(tuple(record), names.OWN_ID + names.PASSAGE_ID)
-    builder.add_passage(as_id(record[key]) if key else None, text, untitled if may_be_quoted else text)
+    image = str(folder / name) if isinstance(name := record.get("image"), str) and name.strip() else ""
+    builder.add_passage(as_id(record[key]) if key else None, text, untitled if may_be_quoted else text, image)
 
 
 def _add_query(builder: Builder, split: str | None, record: Record) -> None:

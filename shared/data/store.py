@@ -15,12 +15,13 @@ from .ragged import Ragged, Strings, load_array
 class Corpus:
     ids: Strings
     texts: Strings
+    images: Strings  # the path of each one's picture, or nothing
     originals: np.ndarray  # for each row, the first row with the same text
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        ids, texts = Strings.load(folder, "corpus.ids"), Strings.load(folder, "corpus.texts")
-        return cls(ids, texts, load_array(folder, "corpus.originals"))
+        ids, texts, images = (Strings.load(folder, f"corpus.{name}") for name in ("ids", "texts", "images"))
+        return cls(ids, texts, images, load_array(folder, "corpus.originals"))
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -36,9 +36,10 @@ class Batch:
     lengths: np.ndarray  # [texts], without padding
 
     @classmethod
-    def of(cls, tokens: Ragged, device: torch.device, pad_id: int, unpadded: bool) -> "Batch":
-        """`tokens` must be sorted, longest first."""
+    def of(cls, tokens: Ragged, device: torch.device, pad_id: int, unpadded: bool, visible: np.ndarray) -> "Batch":
+        """`tokens` must be sorted, longest first. Attention sees only the first `visible` of each text."""
         lengths = tokens.lengths
+        unpadded = unpadded and (visible == lengths).all()  # type: ignore
         ids, widths, blocks = tokens.values, lengths, []
         if not unpadded:
             bounds = list(_block_bounds(lengths, _PADDING_PER_BLOCK[device.type]))
@@ -46,7 +47,7 @@ class Batch:
             ids = np.full(widths.sum(), pad_id)
             ids[spans(np.cumsum(widths) - widths, lengths)] = tokens.values
             for start, stop in bounds:
-                mask = np.arange(lengths[start]) < lengths[start:stop, None]
+                mask = np.arange(lengths[start]) < visible[start:stop, None]
                 blocks.append(Block(len(mask), mask.shape[1], None if mask.all() else to_device(mask, device)))
         offsets = np.concatenate([[0], np.cumsum(widths)])
         num_spare = 0 if unpadded or len(ids) < _ROW_STEP else -len(ids) % _ROW_STEP

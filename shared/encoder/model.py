@@ -1,16 +1,16 @@
 """The encoder: token ids in, vectors out, for training, mining, evaluation and export alike."""
 
 import logging
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..data.ragged import Ragged, Strings
+from ..data.ragged import Ragged, Strings, spans
 from ..errors import UserError
-from .batch import Batch, by_token_budget, to_device
+from ..scoring import spread
+from .batch import Batch, to_device
 from .bodies import ANATOMIES, Body, PackedBody, PaddedBody
 from .kernels import Kernels, exact_kernels, has_bf16
 from .pooling import pool, single_tokens
@@ -47,7 +47,15 @@ class Encoder(nn.Module):
 
     def facts(self) -> dict[str, Any]:
         """What the automatic settings follow from, and the model's settings as they turned out."""
-        names = ("similarity", "query_tokens", "passage_tokens", "query_prompt", "passage_prompt", "lower_case")
+        names = (
+            "similarity",
+            "query_tokens",
+            "passage_tokens",
+            "query_prompt",
+            "passage_prompt",
+            "lower_case",
+            "scoring",
+        )
         settings = {f"model.{name}": getattr(self.recipe, name) for name in names} | {"model.towers": len(self.towers)}
         if len(self.recipe.pooling) == 1:
             settings["model.pooling"] = self.recipe.pooling[0]
@@ -60,13 +68,46 @@ class Encoder(nn.Module):
             return PackedBody(self.backbone, kernels, dropout, recompute)
         return PaddedBody(self.backbone, kernels)
 
-    def embed(self, body: Body, tokens: Ragged, skipped: np.ndarray, for_scoring: bool = True) -> Tensor:
-        """One batch, sorted longest first. Vectors `for_scoring` give the model's similarity as a dot product."""
-        batch = Batch.of(tokens, self.device, self.backbone.config.pad_token_id or 0, body.unpadded)
-        only = single_tokens(batch, self.recipe.pooling, skipped)
-        hidden = body(batch, only)
-        vectors = self.head(pool(hidden, batch, self.recipe.pooling, skipped) if only is None else hidden.float())
-        return nn.functional.normalize(vectors) if for_scoring and self.recipe.similarity == "cosine" else vectors
+    def embed(
+        self, body: Body, tokens: Ragged, is_query: np.ndarray, num_places: int = 1, for_scoring: bool = True
+    ) -> Tensor:
+        """One batch, shaped as `scoring.py` says. Vectors `for_scoring` make the model's similarity a dot product."""
+        recipe, counts = self.recipe, self.counts(tokens, is_query)
+        pieces, is_of_query = tokens, is_query
+        if recipe.scoring == "maxp":
+            starts = tokens.offsets[:-1].repeat(counts) + spans(np.zeros_like(counts), counts) * recipe.max_tokens(
+                "passage"
+            )
+            pieces, is_of_query = Ragged(tokens.values, np.append(starts, tokens.offsets[-1])), is_query.repeat(counts)
+        order = np.argsort(-pieces.lengths, kind="stable")
+        visible, back = self.tokenizer.visible_lengths(pieces, is_of_query)[order], np.argsort(order)
+        batch = Batch.of(
+            pieces.take(order), self.device, self.backbone.config.pad_token_id or 0, body.unpadded, visible
+        )
+        if recipe.scoring == "late":
+            is_kept = is_query[tokens.owners] | ~np.isin(tokens.values, self.tokenizer.skipped_ids)
+            is_kept[tokens.offsets[:-1]] = True
+            counts = tokens.where(is_kept).lengths
+            states = body(batch, to_device(spans(batch.starts[back], tokens.lengths)[is_kept], self.device)).float()
+        else:
+            skipped = np.where(is_of_query, self.skipped["query"], self.skipped["passage"])[order]
+            only = single_tokens(batch, recipe.pooling, skipped)
+            hidden = body(batch, only)
+            states = (pool(hidden, batch, recipe.pooling, skipped) if only is None else hidden.float())[
+                to_device(back, self.device)
+            ]
+        vectors = self.head(states)
+        if recipe.similarity == "cosine" and (for_scoring or recipe.scoring != "single"):
+            vectors = nn.functional.normalize(vectors)
+        return vectors if recipe.scoring == "single" else spread(vectors, counts, is_query, num_places)
+
+    def counts(self, tokens: Ragged, is_query: np.ndarray) -> np.ndarray:
+        """The most vectors that each of these texts has."""
+        if self.recipe.scoring == "late":
+            return tokens.lengths
+        return np.where(
+            is_query | (self.recipe.scoring == "single"), 1, -(-tokens.lengths // self.recipe.max_tokens("passage"))
+        )
 
     def start_training(self, dtype: torch.dtype, dropout: float, recompute: bool) -> None:
         self._training_options = (Kernels(dtype), dropout, recompute)
@@ -82,13 +123,13 @@ class Encoder(nn.Module):
                 raise UserError("This architecture cannot recompute layers. Unset train.activation_checkpointing.")
             self.backbone.gradient_checkpointing_enable({"use_reentrant": False})
 
-    def forward(self, tokens: Ragged, is_query: np.ndarray) -> Tensor:
+    def forward(self, tokens: Ragged, is_query: np.ndarray, num_places: int = 1) -> Tensor:
         """Queries and passages in any order, as one differentiable batch."""
-        order = np.argsort(-tokens.lengths, kind="stable")
-        skipped = np.where(is_query, self.tower("query").skipped["query"], self.skipped["passage"])
-        shares = [order] if self.query_tower is None else [order[~is_query[order]], order[is_query[order]]]
+        if self.query_tower is None:
+            return self.embed(self.body(*self._training_options), tokens, is_query, num_places)
+        shares = [np.flatnonzero(~is_query), np.flatnonzero(is_query)]
         vectors = [
-            tower.embed(tower.body(*self._training_options), tokens.take(share), skipped[share])
+            tower.embed(tower.body(*self._training_options), tokens.take(share), is_query[share], num_places)
             for tower, share in zip(self.towers, shares, strict=True)
             if len(share)
         ]
@@ -98,67 +139,17 @@ class Encoder(nn.Module):
     def _packed_form_matches(self) -> bool:
         """Options such as relative positions would make the packed form silently wrong, so it has to prove itself."""
         texts = Strings.of(["a few more words than the others have", "some words of text", "one"])
-        tokens, skipped = self.tokenizer(texts, "passage"), np.zeros(3, int)
-        tokens = tokens.take(np.argsort(-tokens.lengths))
-        expected = self.embed(PaddedBody(self.backbone, Kernels()), tokens, skipped)
-        trials = [(exact_kernels(self.device), 1e-3)]
+        trial = self.tokenizer(texts, "passage"), np.zeros(3, bool), self.recipe.num_places("passage")
+        expected = self.embed(PaddedBody(self.backbone, Kernels()), *trial)
+        tolerances = [(exact_kernels(self.device), 1e-3)]
         if self.device.type == "cuda" and has_bf16(self.device):
-            trials.append((Kernels(torch.bfloat16), 0.1))
-        for kernels, tolerance in trials:
+            tolerances.append((Kernels(torch.bfloat16), 0.1))
+        for kernels, tolerance in tolerances:
             try:
-                error = (self.embed(PackedBody(self.backbone, kernels), tokens, skipped) - expected).norm()
+                error = (self.embed(PackedBody(self.backbone, kernels), *trial) - expected).norm()
             except (AttributeError, RuntimeError):
                 error = torch.inf
             if not error <= tolerance * expected.norm():
                 logger.warning("The packed form does not fit this model, so it runs padded, which is slower.")
                 return False
         return True
-
-
-class Encoding:
-    """Inference with an encoder's present weights, in batches of similar length under a token budget."""
-
-    def __init__(self, encoder: Encoder, kernels: Kernels | None = None, token_budget: int | None = None) -> None:
-        self.encoder = encoder
-        width = encoder.backbone.config.hidden_size
-        self.token_budget = token_budget or (65_536 if encoder.device.type == "cuda" else max(2048, 524_288 // width))
-        self.on_progress: Callable[[int], None] = lambda num_texts: None
-        with torch.no_grad():
-            self.bodies = {tower: tower.body(kernels or exact_kernels(encoder.device)) for tower in encoder.towers}
-
-    @torch.no_grad()
-    def __call__(self, tokens: Ragged, role: Role, rows: np.ndarray | None = None, for_scoring: bool = True) -> Tensor:
-        """Float32 vectors on the encoder's device, for `rows` of `tokens` or for all."""
-        rows = np.arange(len(tokens)) if rows is None else rows
-        while True:
-            try:
-                vectors = self._encode(tokens, role, rows, for_scoring)
-                break
-            except torch.OutOfMemoryError:
-                if self.token_budget <= self.encoder.recipe.max_tokens(role):
-                    raise UserError("The GPU is out of memory. Lower mining.shard_size, or free the GPU.") from None
-                self.token_budget //= 2
-                logger.warning("Out of memory: going on with batches of %d tokens.", self.token_budget)
-        if not vectors.sum().isfinite():
-            raise FloatingPointError("the model gives vectors that are not finite")
-        return vectors
-
-    @torch.no_grad()
-    def calibrate(self, tokens: Ragged) -> None:
-        """Show these texts, as one batch, to kernels that set their scales by the first batch they see."""
-        for tower, body in self.bodies.items():
-            tower.embed(body, tokens.take(np.argsort(-tokens.lengths)), np.zeros(len(tokens), int))
-
-    def texts(self, texts: Strings, role: Role, for_scoring: bool = True) -> Tensor:
-        return self(self.encoder.tokenizer(texts, role), role, for_scoring=for_scoring)
-
-    def _encode(self, tokens: Ragged, role: Role, rows: np.ndarray, for_scoring: bool) -> Tensor:
-        encoder, vectors = self.encoder.tower(role), None
-        for group in by_token_budget(tokens.lengths_of(rows), self.token_budget):
-            skipped = np.full(len(group), encoder.skipped[role])
-            part = encoder.embed(self.bodies[encoder], tokens.take(rows[group]), skipped, for_scoring)
-            vectors = part.new_empty(len(rows), part.shape[1]) if vectors is None else vectors
-            vectors[to_device(group, encoder.device)] = part
-            self.on_progress(len(group))
-        assert vectors is not None, "there is at least one text"
-        return vectors

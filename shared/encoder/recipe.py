@@ -2,7 +2,8 @@
 
 import json
 import re
-from dataclasses import dataclass, field, replace
+import string
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -42,6 +43,21 @@ class Module:
 
 
 @dataclass(frozen=True)
+class Late:
+    """ColBERT's conventions, under PyLate's names. A model that starts as a plain encoder uses none of them."""
+
+    query_prefix: str = ""  # a marker token after the first
+    document_prefix: str = ""
+    do_query_expansion: bool = False  # fill queries to their length with mask tokens
+    attend_to_expansion_tokens: bool = False
+    skiplist_words: tuple[str, ...] = ()  # tokens of a passage that get no vector
+
+
+_COLBERT = Late("[Q] ", "[D] ", True, False, tuple(string.punctuation))
+_IDENTITY = "torch.nn.modules.linear.Identity"
+
+
+@dataclass(frozen=True)
 class Recipe:
     backbone: Path
     pooling: tuple[str, ...] = ()  # empty until the architecture has been seen
@@ -53,12 +69,25 @@ class Recipe:
     query_tokens: int | None = None
     passage_tokens: int | None = None
     lower_case: bool = False
+    scoring: str = "single"
+    blocks: int = 4
+    late: Late = Late()
     route: str = ""  # "document" or "query" for one of two towers
     query_tower: "Recipe | None" = None
 
     def place(self, index: int, kind: str) -> str:
         """The folder of a module within the saved model."""
         return f"{self.route}_{index}_{kind}" if self.route else f"{index}_{kind}" if index else ""
+
+    def num_places(self, role: Role) -> int:
+        """The most vectors that a text can have."""
+        return (
+            self.max_tokens(role)
+            if self.scoring == "late"
+            else self.blocks
+            if (self.scoring, role) == ("maxp", "passage")
+            else 1
+        )
 
     def prompt(self, role: Role) -> str:
         return self.query_prompt if role == "query" else self.passage_prompt
@@ -71,10 +100,21 @@ class Recipe:
 def read_recipe(folder: Path, settings: ModelSettings) -> Recipe:
     """The model's own recipe, with what the settings change."""
     is_raw = not (folder / "modules.json").is_file()
-    recipe = Recipe(folder) if is_raw else _read_layout(folder)
+    recipe = _read_raw(folder) if is_raw else _read_layout(folder)
+    if recipe.scoring == "late" and settings.scoring not in (None, "late"):
+        raise UserError(f"{settings.name} is a late-interaction model. Leave out model.scoring.")
     if _E5.search(settings.name or "") and not recipe.query_prompt:
         recipe = replace(recipe, query_prompt="query: ", passage_prompt="passage: ")
-    names = {"similarity", "query_prompt", "passage_prompt", "query_tokens", "passage_tokens", "lower_case"}
+    names = {
+        "similarity",
+        "query_prompt",
+        "passage_prompt",
+        "query_tokens",
+        "passage_tokens",
+        "lower_case",
+        "scoring",
+        "blocks",
+    }
     recipe = replace(recipe, **settings.model_dump(include=names, exclude_none=True))
     if recipe.similarity not in ("cosine", "dot"):
         raise UserError(
@@ -85,8 +125,12 @@ def read_recipe(folder: Path, settings: ModelSettings) -> Recipe:
 
     def changed(tower: Recipe) -> Recipe:
         head = tower.head
+        if recipe.scoring == "late":
+            linear = {"out_features": settings.projection or 128, "bias": False, "activation_function": _IDENTITY}
+            is_late = bool(head) and all(module.kind == "Dense" for module in head) and not tower.pooling
+            return replace(tower, head=head if is_late else (Module("Dense", linear),), pooling=(), similarity="cosine")
         if settings.projection and not any(module.kind == "Dense" for module in head):
-            linear = {"out_features": settings.projection, "activation_function": "torch.nn.modules.linear.Identity"}
+            linear = {"out_features": settings.projection, "activation_function": _IDENTITY}
             head = (Module("Dense", linear), Module("LayerNorm", {"dimension": settings.projection}))
         if (is_raw or head != tower.head) and recipe.similarity == "cosine":
             head = (*head, Module("Normalize"))
@@ -94,6 +138,8 @@ def read_recipe(folder: Path, settings: ModelSettings) -> Recipe:
 
     if not recipe.query_tower and settings.towers != 2:
         return changed(recipe)
+    if recipe.scoring == "late":
+        raise UserError("Late interaction has one tower. Leave out model.towers, or choose a model with one.")
     return replace(
         changed(recipe), route="document", query_tower=replace(changed(recipe.query_tower or recipe), route="query")
     )
@@ -104,7 +150,14 @@ def layout_files(towers: list[tuple[Recipe, int]]) -> dict[str, bytes]:
     main = towers[0][0]
     prompts = {"query": main.query_prompt, "document": main.passage_prompt}
     model = {"model_type": "SentenceTransformer", "prompts": prompts, "default_prompt_name": None}
-    files: dict[str, Any] = {_MODEL_FILE: model | {"similarity_fn_name": main.similarity, "ance_format": FORMAT}}
+    model |= {"similarity_fn_name": main.similarity, "ance_format": FORMAT}
+    lengths, is_late = (
+        {"query_length": main.query_tokens, "document_length": main.passage_tokens},
+        main.scoring == "late",
+    )
+    if is_late:
+        model |= {"model_type": "ColBERT", "similarity_fn_name": "MaxSim", **lengths, **asdict(main.late)}
+    files: dict[str, Any] = {_MODEL_FILE: model | ({"ance_blocks": main.blocks} if main.scoring == "maxp" else {})}
     types, structure = {}, {}
     for recipe, width in towers:
         flags = {flag: mode in recipe.pooling for mode, flag in _POOLING_FLAGS.items()}
@@ -113,9 +166,11 @@ def layout_files(towers: list[tuple[Recipe, int]]) -> dict[str, bytes]:
             "max_seq_length": main.max_tokens("query" if recipe.route == "query" else "passage"),
             "do_lower_case": main.lower_case,
         }
-        if main.query_tokens != main.passage_tokens and not recipe.route:
-            text |= {"query_length": main.query_tokens, "document_length": main.passage_tokens}
+        if main.query_tokens != main.passage_tokens and not recipe.route and not is_late:
+            text |= lengths
         for index, module in enumerate((Module("Transformer", text), Module("Pooling", pooling), *recipe.head)):
+            if is_late and module.kind == "Pooling":
+                continue
             place = recipe.place(index, module.kind)
             files[str(Path(place, "config.json" if index else _TEXT_FILE))] = module.config
             types[place] = f"sentence_transformers.models.{module.kind}"
@@ -129,9 +184,35 @@ def layout_files(towers: list[tuple[Recipe, int]]) -> dict[str, bytes]:
     return {name: json.dumps(value, indent=2).encode() for name, value in files.items()}
 
 
+def _read_raw(folder: Path) -> Recipe:
+    """A transformers model, or one from Stanford's ColBERT code, whose Linear layer lies among its weights."""
+    if _json(folder / "config.json").get("architectures") != ["HF_ColBERT"]:
+        return Recipe(folder)
+    own = _json(folder / "artifact.metadata")
+    late = replace(
+        _COLBERT,
+        query_prefix=own.get("query_token_id", "[unused0]"),
+        document_prefix=own.get("doc_token_id", "[unused1]"),
+    )
+    late = replace(late, attend_to_expansion_tokens=own.get("attend_to_mask_tokens", False))
+    linear = Module(
+        "Dense", {"out_features": own.get("dim", 128), "bias": False, "activation_function": _IDENTITY}, folder
+    )
+    lengths = {"query_tokens": own.get("query_maxlen", 32), "passage_tokens": own.get("doc_maxlen", 180)}
+    return Recipe(folder, head=(linear,), scoring="late", late=late, **lengths)
+
+
 def _read_layout(folder: Path) -> Recipe:
     modules = [_module(folder / entry["path"], entry["type"]) for entry in _json(folder / "modules.json")]
-    if modules[0].kind == "Router" and modules[0].folder:
+    model = _json(folder / _MODEL_FILE)
+    if [module.kind for module in modules[:2]] == ["Transformer", "Dense"]:
+        late = replace(_COLBERT, **{key: model[key] for key in asdict(_COLBERT) if key in model})
+        recipe = replace(_read_tower([modules[0], Module("Pooling"), *modules[1:]]), scoring="late", late=late)
+        recipe = replace(
+            recipe, query_tokens=model.get("query_length", 32), passage_tokens=model.get("document_length", 180)
+        )
+        model["similarity_fn_name"] = "cosine"
+    elif modules[0].kind == "Router" and modules[0].folder:
         router = _json(modules[0].folder / _ROUTER_FILE)
         query, recipe = (
             _read_tower(
@@ -143,7 +224,8 @@ def _read_layout(folder: Path) -> Recipe:
         recipe = replace(recipe, query_tower=query, query_tokens=query.passage_tokens)
     else:
         recipe = _read_tower(modules)
-    model = _json(folder / _MODEL_FILE)
+    if "ance_blocks" in model:
+        recipe = replace(recipe, scoring="maxp", blocks=model["ance_blocks"])
     check_format(model.get("ance_format", FORMAT), folder)
     prompts = model.get("prompts") or {}
     default = prompts.get(model.get("default_prompt_name")) or ""

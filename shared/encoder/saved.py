@@ -65,7 +65,10 @@ def load_encoder(settings: ModelSettings, device: torch.device, max_automatic_to
         recipe = read_recipe(folder, settings)
         encoder = _load_tower(recipe, settings, device, max_automatic_tokens)
         if recipe.query_tower:
-            shared = {name: getattr(encoder.recipe, name) for name in ("similarity", "query_prompt", "query_tokens")}
+            shared = {
+                name: getattr(encoder.recipe, name)
+                for name in ("similarity", "query_prompt", "query_tokens", "scoring")
+            }
             encoder.query_tower = _load_tower(
                 replace(recipe.query_tower, **shared), settings, device, max_automatic_tokens
             )
@@ -83,13 +86,15 @@ def explaining_bad_model(name: str) -> Iterator[None]:
     except (UserError, torch.OutOfMemoryError):
         raise
     except Exception as error:  # transformers and safetensors raise all kinds for a folder that they cannot use
+        if Path(name).is_absolute():
+            Path(name).stat()  # FileNotFoundError: it was pruned while it was being read
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         cure = f"If you trust its code, set {TRUST_VARIABLE}=1" if "custom code" in reason else "Choose a text encoder"
         raise UserError(f"Cannot load the model {name}: {reason}. {cure}.") from None
 
 
 def _load_tower(recipe: Recipe, settings: ModelSettings, device: torch.device, cap: int | None) -> Encoder:
-    backbone, pretrained = load_pretrained(recipe.backbone, transformers.AutoModel)
+    backbone, pretrained = load_pretrained(recipe.backbone, transformers.AutoModel, recipe.scoring == "late")
     recipe = _completed(recipe, settings, backbone, pretrained, cap)
     head = nn.Sequential(*map(_load_module, recipe.head))
     files = {
@@ -99,8 +104,18 @@ def _load_tower(recipe: Recipe, settings: ModelSettings, device: torch.device, c
     return Encoder(backbone.to(device), head.to(device), recipe, Tokenizer(pretrained, recipe), files)
 
 
-def load_pretrained(folder: Path, auto_class: Any) -> tuple[Any, Any]:
-    """A transformers model and its tokenizer. Weights that are missing from the files are an error, not random."""
+def load_pretrained(folder: Path, auto_class: Any, has_head: bool = False) -> tuple[Any, Any]:
+    model = load_transformer(folder, auto_class, has_head)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        folder, trust_remote_code=os.environ.get(TRUST_VARIABLE) == "1"
+    )
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise ValueError("its tokenizer files are missing")
+    return model, tokenizer
+
+
+def load_transformer(folder: Path, auto_class: Any, has_head: bool = False) -> Any:
+    """Weights that are missing from the files are an error, not random; so is a head that would be left behind."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     trust = {"trust_remote_code": os.environ.get(TRUST_VARIABLE) == "1"}
@@ -113,12 +128,11 @@ def load_pretrained(folder: Path, auto_class: Any) -> tuple[Any, Any]:
     )
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise ValueError(f"its files lack {len(missing)} weights, such as {missing[0]}")
-    if lost := [key for key in report["unexpected_keys"] if key.startswith(("embeddingHead.", "linear."))]:
+    if not has_head and (
+        lost := [key for key in report["unexpected_keys"] if key.startswith(("embeddingHead.", "linear."))]
+    ):
         raise ValueError(f"it has a head ({lost[0]}) that only its sentence-transformers version describes")
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **trust)
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise ValueError("its tokenizer files are missing")
-    return model, tokenizer
+    return model
 
 
 def weight_files(encoder: Encoder) -> dict[str, dict[str, Tensor]]:
@@ -172,10 +186,11 @@ def _completed(recipe: Recipe, settings: ModelSettings, backbone: Any, pretraine
             raise UserError(f"{settings.name} reads at most {hard_limit} tokens. Lower model.{key}.")
     limit = min(hard_limit, cap or hard_limit)
     passage_tokens = settings.passage_tokens or min(recipe.passage_tokens or pretrained.model_max_length, limit)
-    query_tokens = settings.query_tokens or min(recipe.query_tokens or passage_tokens, hard_limit)
+    is_late = recipe.scoring == "late"
+    query_tokens = settings.query_tokens or min(recipe.query_tokens or (32 if is_late else passage_tokens), hard_limit)
     is_decoder = any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in config.architectures or ())
-    pooling = recipe.pooling or ("lasttoken" if is_decoder else "mean",)
-    first = {"in_features": config.hidden_size * len(pooling)}  # a new head does not know it yet
+    pooling = () if is_late else recipe.pooling or ("lasttoken" if is_decoder else "mean",)
+    first = {"in_features": config.hidden_size * max(1, len(pooling))}  # a new head does not know it yet
     head = tuple(
         replace(module, config=first | module.config) if module.kind == "Dense" else module for module in recipe.head
     )
@@ -185,10 +200,15 @@ def _completed(recipe: Recipe, settings: ModelSettings, backbone: Any, pretraine
 def _load_module(module: Module) -> nn.Module:
     layer = {"Dense": Dense, "LayerNorm": LayerNorm, "Normalize": Normalize}[module.kind](**module.config)
     if module.folder and layer.state_dict():
-        if (module.folder / WEIGHTS).exists():
-            layer.load_state_dict(load_file(module.folder / WEIGHTS))
-        else:
-            layer.load_state_dict(torch.load(module.folder / "pytorch_model.bin", "cpu", weights_only=True))
+        path = module.folder / WEIGHTS
+        stored = (
+            load_file(path)
+            if path.exists()
+            else torch.load(path.with_name("pytorch_model.bin"), "cpu", weights_only=True)
+        )
+        layer.load_state_dict({key: stored[key] for key in layer.state_dict()})
+    elif isinstance(layer, Dense):
+        nn.init.orthogonal_(layer.linear.weight)  # keeps the angles between vectors that the model has learnt
     return layer
 
 

@@ -116,7 +116,8 @@ class Run:
                 return action()
             except (OSError, UserError) as error:
                 cause = error if isinstance(error, OSError) else error.__context__
-                if getattr(cause, "errno", None) not in (errno.ENOENT, errno.ESTALE) and self.is_prepared:
+                is_gone = isinstance(cause, FileNotFoundError) or getattr(cause, "errno", None) == errno.ESTALE
+                if not is_gone and self.is_prepared:
                     raise
                 time.sleep(0.02)
         return action()
