@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint soak benchmark gpu
 
 install: $(READY)
 
@@ -22,3 +22,25 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
+
+soak: $(READY)
+	$(BIN)/python tests/soak.py
+
+# DATA is the folder of benchmark data that docs/performance.md describes.
+benchmark: $(READY) .venv-peers
+	$(BIN)/python benchmarks/speed.py $(DATA) --peer-python .venv-peers/bin/python
+
+# Needs no network. TOKENIZER is the folder of any model with BERT's uncased vocabulary.
+gpu: $(READY)
+	$(BIN)/pytest --numprocesses 4 tests/test_gpu.py
+	$(BIN)/python benchmarks/speed.py $(DATA) --random-weights $(TOKENIZER)
+
+# These pin older libraries, so each gets an environment of its own.
+.venv-peers:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet torch==2.13.0 'sentence-transformers[onnx,openvino]' 'huggingface-hub<1' datasets faiss-cpu
+
+.venv-pylate:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet torch==2.13.0 sentence-transformers==5.3.0 'transformers<=5.3.0' accelerate datasets ujson
+	$@/bin/pip install --quiet --no-deps pylate==1.6.0 fast-plaid fastkmeans # fast-plaid would replace torch

@@ -11,8 +11,10 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-TINY = "google/bert_uncased_L-2_H-128_A-2"
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+# Without a network, name folders in these variables.
+TINY = os.environ.get("TINY", "google/bert_uncased_L-2_H-128_A-2")
+MINILM = os.environ.get("MINILM", "sentence-transformers/all-MiniLM-L6-v2")
+CROSS = os.environ.get("CROSS", "cross-encoder/ms-marco-MiniLM-L6-v2")
 
 
 def read_jsonl(path: Path) -> list[dict]:

@@ -5,11 +5,12 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from common import MINILM, TINY, hardware, print_table
+from common import CROSS, MINILM, TINY, hardware, print_table
 from trials import SETS, Lab, Trial, run_trials, spread
 
 TEACHER = {"denoise.teacher": "minilm"}
 MIX = {"train.loss": "infonce+mw"}
+FOUR = {"train.negatives": 4}
 NOISY = ("nfcorpus/hidden", "medquad/planted")
 
 
@@ -29,16 +30,11 @@ def each(key: str, *values: object, base: dict | None = None) -> dict[str, dict]
     }
 
 
+def denoising(base: dict, teacher: dict) -> dict[str, dict]:
+    return {"plain": base, "oracle": base, "denoised": base | teacher}
+
+
 STUDIES = {
-    "defaults-dev": Study(
-        {"defaults": {}}
-        | each("train.lr", 2.5e-4, 1e-3)
-        | each("train.temperature", 0.03, 0.1)
-        | each("train.negatives", 4)
-        | each("train.dropout", 0.1)
-        | each("train.draw", "simans"),
-        num_seeds=1,
-    ),
     "losses-dev": Study(
         {"defaults": {}}
         | each("train.mw_temperature", 0.05, 0.1, base={"train.loss": "mw"})
@@ -56,14 +52,47 @@ STUDIES = {
     "late-dev": Study(
         each("train.temperature", 0.1, 0.3, 1, base={"model.scoring": "late"}), ("scifact", "nfcorpus"), num_seeds=1
     ),
-    "strong-dev": Study(each("train.lr", 1e-9, 2e-5, 7e-5, base={"model.name": "minilm"}), num_seeds=1),
-    "denoising-dev": Study(
-        {"plain": {"train.negatives": 4}, "oracle": {"train.negatives": 4}}
-        | each("denoise.likeness_centre", 0, 0.8, 0.9, base=TEACHER | {"train.negatives": 4})
-        | each("denoise.min_centre", 0.35, 0.9, base=TEACHER | {"train.negatives": 4}),
-        (*NOISY, "medquad/unplanted"),
-        num_seeds=2,
+    "losses": Study(
+        {
+            "InfoNCE": {},
+            "MW": {"train.loss": "mw"},
+            "InfoNCE + 10 MW": MIX,
+            "InfoNCE + 2 MW": MIX | {"train.mw_weight": 2},
+        },
+        columns=(
+            "dev nDCG@10",
+            "dev AUC",
+            "nDCG@10",
+            "AUC",
+            "F1",
+            *(f"{name} {metric}" for metric in ("nDCG@10", "AUC", "F1") for name in SETS),
+        ),
+        extras=("zero-shot",),
     ),
+    "denoising": Study(
+        denoising(FOUR, TEACHER), NOISY, ("dev nDCG@10", "nDCG@10", "drawn", "pool", "suspects"), extras=("suspects",)
+    ),
+    "denoising-clean": Study({"plain": FOUR, "denoised": FOUR | TEACHER}, ("nfcorpus", "medquad/unplanted")),
+    "denoising-harder": Study(
+        denoising({"train.negatives": 16, "train.lr": 1e-3}, TEACHER), NOISY[:1], ("dev nDCG@10", "nDCG@10")
+    ),
+    "cross-encoder": Study(
+        denoising(FOUR | {"mining.depth": 20, "train.steps": 150}, {"denoise.teacher": "cross"}),
+        ("medquad/few",),
+        ("nDCG@10", "pool", "suspects"),
+        extras=("suspects",),
+    ),
+    "late": Study(each("model.scoring", "single", "late"), ("scifact", "nfcorpus")),
+    "maxp": Study(each("model.scoring", "single", "maxp"), ("medquad/joined",)),
+    "negatives": Study(
+        {
+            "random": {"mining.source": "random"},
+            "BM25": {"mining.source": "bm25"},
+            "ANCE, uniform": {"train.draw": "uniform"},
+            "ANCE": {},
+        }
+    ),
+    "precision": Study(each("mining.precision", "auto", "exact"), ("scifact",)),
 }
 
 
@@ -75,8 +104,6 @@ def main() -> None:
         "--results", type=Path, default=Path("runs/quality.jsonl"), help="finished trials, kept between calls"
     )
     parser.add_argument("--workers", type=int, default=2)
-    for name, default in (("tiny", TINY), ("minilm", MINILM), ("cross", "cross-encoder/ms-marco-MiniLM-L6-v2")):
-        parser.add_argument(f"--{name}", default=default, help="a name or a folder")
     options = parser.parse_args()
 
     def trials(name: str, arm: str, data: str) -> list[Trial]:
@@ -97,7 +124,7 @@ def main() -> None:
         for trial in trials(name, arm, data)
     ]
     with tempfile.TemporaryDirectory() as scratch:
-        lab = Lab(options.data, Path(scratch), {name: getattr(options, name) for name in ("tiny", "minilm", "cross")})
+        lab = Lab(options.data, Path(scratch), {"tiny": TINY, "minilm": MINILM, "cross": CROSS})
         results = run_trials(lab, everything, options.results, options.workers)
     for name in options.studies:
         study = STUDIES[name]

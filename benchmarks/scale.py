@@ -6,19 +6,28 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import psutil
+import torch
 import transformers
 from common import MINILM, TINY, hardware, print_table, read_beir, read_jsonl, timed, write_beir
 
 from ance import api
 from ance.api.parts import Parts
 from ance.inferencer.backend import overlap
+from ance.shared.encoder.saved import load_encoder
+from ance.shared.generation import Generation
 from ance.shared.options import settings_from
+from ance.shared.prepared import Prepared
+from ance.shared.ranks import Ranks, default_device
 from ance.shared.run.directory import Run
 from ance.shared.run.service import Service
+from ance.trainer.drawing import Drawer
+from ance.trainer.learner import Learner
+from ance.trainer.losses import mann_whitney
 
 ANCE = [sys.executable, "-P", "-m", "ance.scripts"]
 
@@ -162,8 +171,42 @@ def overhead(data: Path, scratch: Path) -> None:
     print_table("Start-up", ["ance --help", "ance status"], [[f"{value:.2f} s" for value in seconds]])
 
 
+def extras(data: Path, scratch: Path) -> None:
+    """What the Mann-Whitney loss and published weights add to a step, each timed alone against that step."""
+    rows = []
+    for name, size, num_negatives, tokens in ((MINILM, 128, 31, 64), (TINY, 32, 1, 64)):
+        run = Run(scratch / str(size))
+        options = {"train.batch_size": size, "train.negatives": num_negatives, "model.passage_tokens": tokens}
+        api.prepare(run.root, data=data / "medquad", model=name, settings=options)
+        prepared, settings, ranks = Prepared.open(run), run.settings(), Ranks(default_device())
+        learner, drawer = (
+            Learner(load_encoder(prepared.model, ranks.device), prepared.tokens, settings, ranks),
+            Drawer(prepared, settings),
+        )
+        plain = Generation.load(prepared.bm25)
+        weighted = replace(
+            plain, arrays={"weights": np.random.default_rng(0).random(plain.weights.shape).astype(np.float16)}
+        )
+        examples = drawer.draw(plain, 0)
+        step, _ = timed(lambda: learner.learn(examples, 0), 1 if size > 32 and ranks.device.type == "cpu" else 5)
+        scores = torch.randn(size, size * (1 + num_negatives), device=ranks.device, requires_grad=True)
+        batch = scores, torch.arange(size, device=ranks.device), torch.ones_like(scores)
+        loss, _ = timed(lambda: torch.autograd.grad(mann_whitney(*batch), scores)[0].sum().item(), 5)
+        drawing = [timed(lambda: drawer.draw(generation, 0), 50)[0] for generation in (plain, weighted)]
+        rows.append(
+            [
+                Path(name).name,
+                f"{size} × {num_negatives}",
+                f"{step * 1000:,.0f} ms",
+                f"{loss / step:.1%}",
+                f"{(drawing[1] - drawing[0]) / step:.2%}",
+            ]
+        )
+    print_table("Added to a step", ["Model", "Queries × negatives", "Step", "MW loss", "Weights"], rows)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (prepare, overhead, partial, growth)}
+    parts = {part.__name__: part for part in (prepare, overhead, extras, partial, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of benchmark data")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))

@@ -27,7 +27,7 @@ CASES = {
     "base-short": (320, 256),
     "base-long": (80, 512),
 }
-GPU_CASES = {"minilm-short": (50_000, 256), "base-short": (50_000, 256), "base-long": (10_000, 512)}
+GPU_CASES = {"base-short": (30_000, 256), "base-long": (5000, 512), "minilm-short": (30_000, 256)}
 
 
 def write_case(folder: Path, data: Path, length: str, size: int) -> Path:
@@ -86,51 +86,48 @@ def compare(name: str, options: argparse.Namespace, scratch: Path) -> dict[str, 
         case["batch_size"] = {"minilm-short": 32, "minilm-long": 16, "base-short": 8, "base-long": 2}[name]
 
     def job(work: str, how: str) -> dict:
-        return case | {"work": work, "how": how, "vectors": str(scratch / f"{how}.npz")}
+        once = {"repeats": 1} if how == "fp32" else {}  # it takes long enough to be steady
+        return case | once | {"work": work, "how": how, "vectors": str(scratch / f"{how}.npz")}
 
     rows: dict[str, list[object]] = {}
     ours = {
         found["work"]: found
         for found in measure(sys.executable, "ours", [job(work, "ours") for work in options.work], scratch)
     }
-    if "encode" in ours:
-        ways = [
-            job("encode", how) | {"repeats": 1} if how == "fp32" else job("encode", how)
-            for how in ("fp32", "bf16", *["fp16"] * ON_GPU)
-        ]
-        theirs = measure(sys.executable, "theirs", ways, scratch)
-        if options.peer_python:
-            theirs += measure(
-                options.peer_python, "theirs", [job("encode", how) for how in ("onnx-int8", "openvino")], scratch
-            )
-        mine, fastest, exact = (
-            ours["encode"],
-            min(theirs, key=lambda found: found["seconds"]),
-            top(theirs[0]["vectors"]),
-        )
-
-        def cell(found: dict) -> str:
-            agreement = "" if options.random_weights else f" ({overlap(exact, top(found['vectors'])):.2f})"
-            return f"{found['how']} {num_passages / found['seconds']:,.0f}{agreement}"
-
-        from_ids = f"; {mine['tokens_per_second'] / 1e6:.2f} M tokens/s from ids" if ON_GPU else ""
-        rows["encode"] = [name, cell(mine) + from_ids, ", ".join(map(cell, theirs)), *ratios(mine, theirs[0], fastest)]
-    if "refresh" in ours:
-        theirs = measure(sys.executable, "theirs", [job("refresh", "fp32") | {"repeats": 1}], scratch)
-        how = fastest["how"] if "encode" in ours else "bf16"
+    ways = {
+        "encode": ("fp32", "bf16", *["fp16"] * ON_GPU),
+        "refresh": ("fp32", *["fp16"] * ON_GPU),
+        "train": ("fp32", "bf16"),
+    }
+    theirs = measure(sys.executable, "theirs", [job(work, how) for work in options.work for how in ways[work]], scratch)
+    if options.peer_python and "encode" in ours:
         theirs += measure(
-            options.peer_python if how in ("onnx-int8", "openvino") else sys.executable,
-            "theirs",
-            [job("refresh", how)],
-            scratch,
+            options.peer_python, "theirs", [job("encode", how) for how in ("onnx-int8", "openvino")], scratch
         )
-        cells = ", ".join(f"{found['how']} {found['seconds']:.1f}" for found in theirs)
-        rows["refresh"] = [name, f"{ours['refresh']['seconds']:.1f}", cells, *ratios(ours["refresh"], *theirs)]
-    if "train" in ours:
-        theirs = measure(sys.executable, "theirs", [job("train", how) for how in ("fp32", "bf16")], scratch)
-        cells = ", ".join(f"{found['how']} {case['batch_size'] / found['seconds']:,.1f}" for found in theirs)
-        mine, fastest = ours["train"], min(theirs, key=lambda found: found["seconds"])
-        rows["train"] = [name, f"{case['batch_size'] / mine['seconds']:,.1f}", cells, *ratios(mine, theirs[0], fastest)]
+        if "refresh" in ours:
+            how = min((found for found in theirs if found["work"] == "encode"), key=lambda found: found["seconds"])[
+                "how"
+            ]
+            theirs += measure(options.peer_python, "theirs", [job("refresh", how)], scratch)
+
+    def cell(found: dict) -> str:
+        if found["work"] != "encode":
+            value = found["seconds"] if found["work"] == "refresh" else case["batch_size"] / found["seconds"]
+            return f"{found['how']} {value:,.1f}".removeprefix("ours ")
+        text = f"{found['how']} {num_passages / found['seconds']:,.0f}"
+        text += f" ({overlap(top(str(scratch / 'fp32.npz')), top(found['vectors'])):.2f})"
+        return text + (
+            f"; {found['tokens_per_second'] / 1e6:.2f} M tokens/s from ids" if "tokens_per_second" in found else ""
+        )
+
+    for work, mine in ours.items():
+        peers = [found for found in theirs if found["work"] == work]
+        rows[work] = [
+            name,
+            cell(mine),
+            ", ".join(map(cell, peers)),
+            *ratios(mine, peers[0], min(peers, key=lambda found: found["seconds"])),
+        ]
     return rows
 
 

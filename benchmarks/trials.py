@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import signal
 import tempfile
 import time
 import traceback
@@ -14,6 +15,7 @@ import numpy as np
 import variations
 
 from ance import api
+from ance.shared.run.service import SUPERVISOR_VARIABLE
 
 # Passage tokens and steps that suit the tiny model. The services take turns, so a result does not depend on the load.
 SETS = {"medquad": (64, 400), "scifact": (128, 200), "nfcorpus": (128, 400)}
@@ -73,6 +75,7 @@ class Lab:
             started = time.perf_counter()
             _train(run)
             result = {"seconds": time.perf_counter() - started}
+            result |= {f"dev {name}": value for name, value in api.status(run)["best"]["metrics"].items()}
             model = api.export(run, Path(folder, "model"))
             result |= api.evaluate(run, model, split=trial.split)
             for other in SETS if "zero-shot" in trial.extras else ():
@@ -89,7 +92,7 @@ def _train(run: Path) -> None:
         for service in as_completed([threads.submit(api.trainer, run), threads.submit(api.inferencer, run)]):
             if error := service.exception():
                 traceback.print_exception(error)
-                os._exit(1)  # the other service would wait for ever
+                os.kill(os.getppid(), signal.SIGKILL)  # the other service would wait for ever; the workers follow
 
 
 def run_trials(lab: Lab, trials: list[Trial], results: Path, num_workers: int) -> dict[str, dict]:
@@ -100,10 +103,14 @@ def run_trials(lab: Lab, trials: list[Trial], results: Path, num_workers: int) -
     os.environ["OMP_NUM_THREADS"] = os.environ["RAYON_NUM_THREADS"] = str(
         max(1, len(os.sched_getaffinity(0)) // num_workers)
     )
+    os.environ[SUPERVISOR_VARIABLE] = str(os.getpid())
     with ProcessPoolExecutor(num_workers, multiprocessing.get_context("spawn")) as pool, results.open("a") as file:
         list(pool.map(lab.make_base, needed, [data in taught for data in needed]))
         futures = {pool.submit(lab.run, trial): trial for trial in due}
         for future in as_completed(futures):
+            if future.exception():
+                traceback.print_exception(future.exception())
+                continue
             done[futures[future].key] = future.result()
             print(json.dumps([futures[future].key, future.result()]), file=file, flush=True)
     return done

@@ -30,10 +30,10 @@ def hidden(source: Path, folder: Path) -> Path:
     return folder
 
 
-def planted(source: Path, folder: Path, num_copies: int = 2) -> Path:
-    """4,000 training queries, each positive with unlabelled copies: a seventh of the words dropped, as many swapped."""
+def planted(source: Path, folder: Path, num_copies: int = 2, num_queries: int = 4000) -> Path:
+    """Some training queries, each positive with unlabelled copies: a seventh of the words dropped, as many swapped."""
     (corpus, queries, qrels), rng, truth = read_beir(source), random.Random(0), defaultdict(list)
-    train = rng.sample(qrels["train"], 4000)
+    train = rng.sample(qrels["train"], num_queries)
     for query, passage, _ in train:
         for number in range(num_copies):
             words = [word for word in corpus[passage].split()[:200] if rng.random() > 1 / 7]
@@ -48,6 +48,10 @@ def planted(source: Path, folder: Path, num_copies: int = 2) -> Path:
 
 def unplanted(source: Path, folder: Path) -> Path:
     return planted(source, folder, num_copies=0)
+
+
+def few(source: Path, folder: Path) -> Path:
+    return planted(source, folder, num_queries=500)
 
 
 def joined(source: Path, folder: Path) -> Path:

@@ -46,9 +46,11 @@ class Backend:
             encoding = Encoding(encoder, Int8Kernels(), token_budget)
             encoding.calibrate(*sample.for_calibration())
             return encoding
-        dtype = torch.float16 if self.arithmetic == "fp16" else torch.bfloat16
+        dtype = torch.float16 if self.arithmetic.endswith("fp16") else torch.bfloat16
         on_gpu = encoder.device.type == "cuda"
-        kernels = HalfGPUKernels(dtype, compiled=self.arithmetic == "compiled bf16") if on_gpu else OneDNNKernels(dtype)
+        kernels = (
+            HalfGPUKernels(dtype, compiled=self.arithmetic.startswith("compiled")) if on_gpu else OneDNNKernels(dtype)
+        )
         return Encoding(encoder, kernels, token_budget)
 
 
@@ -82,7 +84,7 @@ class Sample:
 
     @property
     def num_corpus_tokens(self) -> float:
-        return self.passages.lengths.mean() * self.corpus_size
+        return float(self.passages.lengths.mean()) * self.corpus_size
 
     def for_calibration(self) -> tuple[Ragged, Ragged]:
         """Some thousands of tokens of passages, and a few queries."""
@@ -126,6 +128,9 @@ def _candidates(encoder: Encoder, sample: Sample) -> list[str]:
     """Fastest first."""
     device = encoder.device
     if device.type == "cuda":
-        is_worth_compiling = encoder.is_packed and sample.num_corpus_tokens >= _MIN_TOKENS_TO_COMPILE
-        return (["compiled bf16"] * is_worth_compiling + ["bf16"]) * has_bf16(device) + ["fp16"]
+        types = ["bf16"] * has_bf16(device) + ["fp16"]
+        is_worth_compiling = (
+            encoder.is_packed and has_bf16(device) and sample.num_corpus_tokens >= _MIN_TOKENS_TO_COMPILE
+        )
+        return [f"compiled {name}" for name in types if is_worth_compiling] + types
     return ["int8"] * (has_onednn() and encoder.is_packed) + ["bf16"] * has_bf16(device)

@@ -33,10 +33,7 @@ class Weigher:
             if name == settings.cross_encoder or is_cross_encoder(name):
                 self._cross = CrossEncoderTeacher(context, name, mining.precision == "exact")
             else:
-                teacher, between_passages = bi_encoder_teacher(context, name, mining)
-                self._add_teacher(teacher)
-                if settings.likeness_centre:
-                    self._sources.append(likeness(context, between_passages, settings.likeness_centre, settings.slope))
+                self._add_teacher(bi_encoder_teacher(context, name, mining))
         words = cheap.from_shared_words(context, tokens) if self._cross or settings.shared_words else None
         if cross := self._cross:
             self._add_teacher(cross)

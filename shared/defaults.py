@@ -21,7 +21,7 @@ def resolve(settings: Settings, num_queries: int, model: dict[str, Any]) -> Sett
         "train.warm_start_steps": steps // 10,
         "train.lr": _rate(model["width"], model["num_layers"]),
         "train.lr_warmup_steps": min(5000, steps // 10),
-        "train.temperature": 0.3
+        "train.temperature": 0.1
         if settings.model.scoring == "late"
         else 0.05
         if settings.model.similarity == "cosine"

@@ -86,7 +86,7 @@ class TrainSettings(Section):
     mw_temperature: PositiveFloat | None = None
     """A temperature of its own for the Mann-Whitney loss. Unset: `train.temperature`."""
     temperature: PositiveFloat | None = None
-    """Scores are divided by this. Automatic: 0.05 for cosine, 1 for dot products, 0.3 for `late`."""
+    """Scores are divided by this. Automatic: 0.05 for cosine, 1 for dot products, 0.1 for `late`."""
     optimizer: Literal["adamw", "lamb"] = "adamw"
     """The update rule."""
     lr: PositiveFloat | None = None
@@ -169,10 +169,6 @@ class DenoiseSettings(Section):
     """The teacher's score at which evidence is one half, where no relative centre applies."""
     relative_centre: NonNegativeFloat = 0.95
     """Put the centre at this share of the teacher's score for the positive; 0 uses `denoise.centre`."""
-    min_centre: float = 0.0
-    """A relative centre is never below this."""
-    likeness_centre: Share = 0.9
-    """A bi-encoder teacher also doubts negatives whose cosine with a positive is above this; 0 turns that off."""
     floor: Share = 0.01
     """The least weight that evidence can leave."""
     max_share: Annotated[float, Field(gt=0, le=1)] = 1.0

@@ -116,7 +116,7 @@ def test_verdicts_overrule_evidence_and_teach_the_calibrator(small):
 
 def test_a_bi_encoder_teacher_gives_its_cosines_and_encodes_once(small, model, tmp_path):
     teacher = shutil.copytree(model, tmp_path / "teacher")
-    run = small(denoise__teacher=teacher, denoise__relative_centre=0, denoise__likeness_centre=0, denoise__slope=5)
+    run = small(denoise__teacher=teacher, denoise__relative_centre=0, denoise__slope=5)
     oracle = SentenceTransformer(str(model), device="cpu")
     cosines = oracle.similarity(oracle.encode("bap"), oracle.encode(list(CORPUS.values())[1:]))[0]
     first = weigh(run)

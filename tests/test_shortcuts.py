@@ -1,5 +1,8 @@
 """The ways of mining for less: cheaper arithmetic, fewer passages, fewer queries."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -86,3 +89,12 @@ def test_a_partial_refresh_encodes_less_and_finds_the_same(prepare, tmp_path):
     assert encoded[1] < encoded[0] / 3
     assert [refresh["approximate"] for refresh in api.status(partial)["refreshes"]][::3] == [False, False]
     assert overlap(*(np.load(run / "negatives/gen-2/rows.npy") for run in (full, partial))) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("corpus_size", "expected"), [(300, ["bf16", "fp16"]), (10**6, ["compiled bf16", "compiled fp16", "bf16", "fp16"])]
+)
+def test_a_gpu_compiles_only_for_a_large_corpus(corpus_size, expected, trained, monkeypatch):
+    monkeypatch.setattr(backend, "has_bf16", lambda device: True)
+    encoder = SimpleNamespace(device=torch.device("cuda"), is_packed=True)
+    assert backend._candidates(encoder, replace(trained[1], corpus_size=corpus_size)) == expected

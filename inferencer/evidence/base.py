@@ -86,7 +86,7 @@ def from_teacher(context: Context, teacher: PairFunction) -> PairFunction:
         centres = np.full((len(queries), 1), settings.centre)
         if settings.relative_centre:
             known = np.ma.masked_invalid(teacher(queries, context.positives(queries))).mean(1, keepdims=True)
-            centres = np.maximum(settings.relative_centre * known, settings.min_centre).filled(settings.centre)
+            centres = (settings.relative_centre * known).filled(settings.centre)
         return np.nan_to_num(sigmoid(settings.slope * (teacher(queries, rows) - centres)))
 
     return evidence

@@ -14,8 +14,8 @@ from .base import Context, PairFunction, dot_products
 _MAX_TOKENS = 256
 
 
-def bi_encoder_teacher(context: Context, name: str, mining: MiningSettings) -> tuple[PairFunction, PairFunction]:
-    """The teacher's cosines of queries with passages, and of passages with passages."""
+def bi_encoder_teacher(context: Context, name: str, mining: MiningSettings) -> PairFunction:
+    """The teacher's cosines of queries with passages."""
     key, encoding = (
         digest_of([hub.fingerprint(name), mining.precision])[:12],
         cache(partial(_encoding, context, name, mining)),
@@ -26,7 +26,7 @@ def bi_encoder_teacher(context: Context, name: str, mining: MiningSettings) -> t
     passages = context.vectors(
         f"teacher-{key}-passage", context.corpus.texts, lambda texts: encoding().texts(texts, "passage")
     )
-    return dot_products(queries, passages), dot_products(passages, passages)
+    return dot_products(queries, passages)
 
 
 def _encoding(context: Context, name: str, mining: MiningSettings) -> Encoding:

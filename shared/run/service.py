@@ -1,6 +1,7 @@
 """What both services do around their loops: hold the lock, beat, log, and stop when told to."""
 
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -84,6 +85,7 @@ class Service:
             raise Stopped
 
 
+@functools.cache
 def die_with_launcher() -> None:
     """A service whose supervisor or torchrun was killed must not live on, holding a lock and a GPU."""
     if SUPERVISOR_VARIABLE not in os.environ and "TORCHELASTIC_RUN_ID" not in os.environ:
