@@ -27,8 +27,8 @@ soak: $(READY)
 	$(BIN)/python tests/soak.py
 
 # DATA is the folder of benchmark data that docs/performance.md describes.
-benchmark: $(READY) .venv-peers
-	$(BIN)/python benchmarks/speed.py $(DATA) --peer-python .venv-peers/bin/python
+benchmark: $(READY) .venv-peers .venv-pylate
+	$(BIN)/python benchmarks/speed.py $(DATA) --peer-python .venv-peers/bin/python --pylate-python .venv-pylate/bin/python
 
 # Needs no network. TOKENIZER is the folder of any model with BERT's uncased vocabulary.
 gpu: $(READY)

@@ -69,6 +69,7 @@ STUDIES = {
         ),
         extras=("zero-shot",),
     ),
+    "thresholds": Study({"InfoNCE": {}, "MW": {"train.loss": "mw"}, "InfoNCE + 10 MW": MIX}, ("nfcorpus",), ("F1",)),
     "denoising": Study(
         denoising(FOUR, TEACHER), NOISY, ("dev nDCG@10", "nDCG@10", "drawn", "pool", "suspects"), extras=("suspects",)
     ),

@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import csv
+import json
 import subprocess
 import sys
 import tempfile
@@ -11,11 +13,13 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pyarrow.parquet
 import torch
 import transformers
 from common import MINILM, TINY, hardware, print_table, read_beir, read_jsonl, timed, write_beir
 
 from ance import api
+from ance.api.inputs import open_dataset
 from ance.api.parts import Parts
 from ance.inferencer.backend import overlap
 from ance.shared.encoder.saved import load_encoder
@@ -25,6 +29,7 @@ from ance.shared.prepared import Prepared
 from ance.shared.ranks import Ranks, default_device
 from ance.shared.run.directory import Run
 from ance.shared.run.service import Service
+from ance.shared.settings import DataSettings
 from ance.trainer.drawing import Drawer
 from ance.trainer.learner import Learner
 from ance.trainer.losses import mann_whitney
@@ -96,29 +101,64 @@ def growth(data: Path, scratch: Path) -> None:
 
 def partial(data: Path, scratch: Path) -> None:
     """The reference is a brute-force search in float32 with the same checkpoint."""
-    run, folder = scratch / "partial", generated(scratch / "few-queries", data, 300_000, 50)
-    settings = {"train.steps": 50, "train.checkpoint_every": 10, "train.warm_start_steps": 10, "train.lr": 1e-4}
-    settings |= {"mining.lag": 0, "mining.partial": 0.05}
-    status = api.run(run, data=folder, model=TINY, settings=settings)
-    full, *later = [refresh for refresh in status["refreshes"] if refresh["generation"]]
-    dataset, model = read_beir(folder), api.load(run / f"checkpoints/step-{later[-1]['source_step']}")
-    listed = list(api.negatives(run))
-    scores = (
-        model.encode([dataset[1][row["query_id"]] for row in listed], "query") @ model.encode(dataset[0].values()).T
-    )
-    scores[range(len(listed)), [int(row["query_id"]) for row in listed]] = -np.inf
-    found = overlap(np.argsort(-scores)[:, :200], np.array([row["negative_ids"] for row in listed], int))
-    row = [
-        f"{full['seconds']:.1f} s",
-        f"{later[-1]['seconds']:.1f} s",
-        f"{full['seconds'] / later[-1]['seconds']:.1f}×",
-        f"{found:.2f}",
-    ]
+    run, folder = scratch / "partial", generated(scratch / "few-queries", data, 200_000, 30)
+    settings = {"train.steps": 40, "train.checkpoint_every": 10, "train.warm_start_steps": 10, "train.lr": 2e-5}
+    status = api.run(run, data=folder, model=TINY, settings=settings | {"mining.lag": 1, "mining.partial": 0.05})
+    (corpus, queries, _), rows = read_beir(folder), []
+    for name, refresh in (("full", status["refreshes"][1]), ("the second partial one", status["refreshes"][3])):
+        model, listed = (
+            api.load(run / f"checkpoints/step-{refresh['source_step']}"),
+            list(api.negatives(run, refresh["generation"])),
+        )
+        scores = model.encode([queries[row["query_id"]] for row in listed], "query") @ model.encode(corpus.values()).T
+        scores[range(len(listed)), [int(row["query_id"]) for row in listed]] = -np.inf
+        found = overlap(np.argsort(-scores)[:, :200], np.array([row["negative_ids"] for row in listed], int))
+        rows.append(
+            [name, f"{refresh['seconds']:.1f} s", f"{found:.2f}", f"{refresh['arithmetic']}, {refresh['overlap']:.2f}"]
+        )
     print_table(
-        "Partial refresh: 300,000 passages, 50 queries, the third in a row",
-        ["Full", "Partial", "Ratio", "Overlap with float32"],
-        [row],
+        "Partial refresh: 200,000 passages, 30 queries",
+        ["Refresh", "Time", "Overlap with float32", "Start-up check"],
+        rows,
     )
+
+
+def readers(data: Path, scratch: Path) -> None:
+    """A million distinct pairs in each format, read into a store."""
+    words, size = " ".join(read_beir(data / "medquad")[0].values()).replace('"', "").split(), 1_000_000
+    pairs = [
+        (f"{row} {' '.join(words[row : row + 5])}", f"{row} {' '.join(words[row : row + 20])}") for row in range(size)
+    ]
+
+    def table(path: Path) -> None:
+        with path.open("w") as file:
+            csv.writer(file, delimiter="," if path.suffix == ".csv" else "\t").writerows(
+                [("query", "positive"), *pairs]
+            )
+
+    def beir(path: Path) -> None:
+        corpus, queries = (((str(row), pair[side]) for row, pair in enumerate(pairs)) for side in (1, 0))
+        write_beir(path, corpus, queries, {"train": [(str(row), str(row), 1) for row in range(size)]})
+
+    writers = {
+        "pairs.csv": table,
+        "pairs.tsv": table,
+        "pairs.parquet": lambda path: pyarrow.parquet.write_table(
+            pyarrow.table(list(zip(*pairs, strict=True)), ["query", "positive"]), path
+        ),
+        "flagembedding.jsonl": lambda path: path.write_text(
+            "".join(json.dumps({"query": q, "pos": [p]}) + "\n" for q, p in pairs)
+        ),
+        "dpr.json": lambda path: path.write_text(
+            json.dumps([{"question": q, "positive_ctxs": [{"text": p}]} for q, p in pairs])
+        ),
+        "beir": beir,
+    }
+    seconds = []
+    for name, write in writers.items():
+        write(scratch / name)
+        seconds.append(f"{timed(lambda: open_dataset(DataSettings(path=str(scratch / name)), 'train'), 1)[0]:.0f} s")
+    print_table("Reading a million pairs", list(writers), [seconds])
 
 
 def prepare(data: Path, scratch: Path) -> None:
@@ -205,8 +245,29 @@ def extras(data: Path, scratch: Path) -> None:
     print_table("Added to a step", ["Model", "Queries × negatives", "Step", "MW loss", "Weights"], rows)
 
 
+def late(data: Path, scratch: Path) -> None:
+    """Late interaction beside one vector a text, with each service alone on all the cores in its turn."""
+    rows = []
+    for scoring in ("single", "late"):
+        run, lengths = scratch / scoring, flags(model__passage_tokens=128, model__scoring=scoring, mining__lag=0)
+        options = [*lengths, *flags(train__steps=40, train__checkpoint_every=20, train__warm_start_steps=20)]
+        _, memory = peak_memory(
+            ["trainer", run, "--data", data / "scifact", "--model", TINY, *options], ["inferencer", run]
+        )
+        step = np.median([event["seconds"] for event in read_jsonl(run / "logs/steps.jsonl")[21:]])
+        rows.append(
+            [
+                scoring,
+                f"{step * 1000:.0f} ms",
+                f"{api.status(run)['refreshes'][1]['seconds']:.1f} s",
+                f"{memory:,.0f} MB",
+            ]
+        )
+    print_table("SciFact, the tiny model", ["Scoring", "Step", "Refresh", "Inferencer's memory"], rows)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (prepare, overhead, extras, partial, growth)}
+    parts = {part.__name__: part for part in (prepare, readers, overhead, extras, late, partial, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of benchmark data")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))

@@ -131,6 +131,21 @@ def compare(name: str, options: argparse.Namespace, scratch: Path) -> dict[str, 
     return rows
 
 
+def compare_late(options: argparse.Namespace, scratch: Path) -> None:
+    """The same model on both sides: no marker tokens, no query expansion and no skipped punctuation."""
+    case = {"model": MINILM, "data": str(write_case(scratch / "late", options.data, "short", 2400)), "tokens": 180}
+    case |= {"work": "train", "scoring": "late", "batch_size": 32, "warm_up": 1, "steps": 3}
+    (ours,) = measure(sys.executable, "ours", [case], scratch)
+    theirs = measure(options.pylate_python, "theirs", [case | {"how": how} for how in ("fp32", "bf16")], scratch)
+    row = [
+        *(f"{found['seconds']:.2f}" for found in (ours, *theirs)),
+        *ratios(ours, min(theirs, key=lambda found: found["seconds"])),
+    ]
+    print_table(
+        "A late-interaction step: seconds", ["ance", "PyLate fp32", "PyLate bf16", "Against its fastest"], [row]
+    )
+
+
 def ratios(ours: dict, *theirs: dict) -> list[str]:
     return [f"{found['seconds'] / ours['seconds']:.1f}×" for found in theirs]
 
@@ -138,7 +153,7 @@ def ratios(ours: dict, *theirs: dict) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of benchmark data")
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(GPU_CASES if ON_GPU else CASES))
+    parser.add_argument("--cases", nargs="*", choices=CASES, default=["base-short"] if ON_GPU else list(CASES))
     parser.add_argument("--work", nargs="+", default=["encode", "refresh", "train"])
     parser.add_argument("--repeats", type=int, default=2, help="the fastest counts, on both sides")
     parser.add_argument(
@@ -147,10 +162,13 @@ def main() -> None:
     parser.add_argument(
         "--random-weights", metavar="TOKENIZER", help="download nothing: use this folder's BERT tokenizer"
     )
+    parser.add_argument("--pylate-python", help="a Python with PyLate, to compare late interaction too")
     options = parser.parse_args()
     print(hardware())
     results = []
     with tempfile.TemporaryDirectory() as scratch:
+        if options.pylate_python:
+            compare_late(options, Path(scratch))
         for name in options.cases:
             results.append(compare(name, options, Path(scratch)))
             print(results[-1], file=sys.stderr, flush=True)
@@ -159,7 +177,7 @@ def main() -> None:
         "refresh": "One refresh: seconds",
         "train": "Training: queries a second",
     }
-    for work in options.work:
+    for work in options.work if results else ():
         header = ["Case", "ance", "sentence-transformers", "Against its default", "Against its fastest"]
         print_table(titles[work], header, [result[work] for result in results])
 

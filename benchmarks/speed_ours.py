@@ -72,7 +72,7 @@ def main() -> None:
         first = jobs[0]
         settings = {"model.passage_tokens": first["tokens"], "train.batch_size": first["batch_size"]}
         # Random negatives, like the peer's, so that both see passages of the same lengths.
-        settings |= {"train.dropout": 0.1, "mining.source": "random"}
+        settings |= {"train.dropout": 0.1, "mining.source": "random", "model.scoring": first.get("scoring", "single")}
         api.prepare(folder, data=first["data"], model=first["model"], settings=settings)
         results = [globals()[job["work"]](Run(folder), job) for job in jobs]
     Path(sys.argv[1]).write_text(json.dumps(results))

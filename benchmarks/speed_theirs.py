@@ -7,19 +7,22 @@ import tempfile
 import time
 from pathlib import Path
 
-import faiss
 import numpy as np
 import sentence_transformers as st
 import torch
 from common import read_beir, timed
 from datasets import Dataset
-from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 from sentence_transformers.util import mine_hard_negatives
 from transformers import TrainerCallback
 
 
 def load(job: dict) -> st.SentenceTransformer:
     how, name = job["how"], job["model"]
+    if job.get("scoring") == "late":
+        from pylate.models import ColBERT
+
+        plain = {"query_prefix": "", "document_prefix": "", "do_query_expansion": False, "skiplist_words": []}
+        return ColBERT(name, document_length=job["tokens"], **plain)
     if how == "onnx-int8":
         folder = Path(job["data"]).parent / f"onnx-{Path(name).name}"
         target = "avx512_vnni" if torch.cpu._is_vnni_supported() else "avx2"
@@ -57,6 +60,8 @@ def encode(job: dict) -> dict:
 
 
 def refresh(job: dict) -> dict:
+    import faiss
+
     vars(faiss).pop("index_cpu_to_all_gpus", None)  # the peer calls it even with no GPU, where faiss-gpu crashes
     model, (passages, pairs) = load(job), texts(job)
     model.encode(passages[: 2 * job["encoding_batch"]], batch_size=job["encoding_batch"])
@@ -64,6 +69,16 @@ def refresh(job: dict) -> dict:
     options |= {"corpus": passages, "use_faiss": not torch.cuda.is_available(), "verbose": False}
     seconds, _ = timed(lambda: mine_hard_negatives(Dataset.from_dict(pairs), model, **options), job["repeats"])
     return {"seconds": seconds}
+
+
+def objective(model: st.SentenceTransformer, job: dict) -> dict:
+    if job.get("scoring") == "late":
+        from pylate import losses, utils
+
+        return {"loss": losses.Contrastive(model), "data_collator": utils.ColBERTCollator(model.tokenize)}
+    from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
+
+    return {"loss": MultipleNegativesRankingLoss(model)}
 
 
 def train(job: dict) -> dict:
@@ -87,8 +102,7 @@ def train(job: dict) -> dict:
             save_strategy="no",
             report_to="none",
         )
-        loss = MultipleNegativesRankingLoss(model)
-        st.SentenceTransformerTrainer(model, arguments, triples, loss=loss, callbacks=[Clock()]).train()
+        st.SentenceTransformerTrainer(model, arguments, triples, callbacks=[Clock()], **objective(model, job)).train()
     return {"seconds": (times[-1] - times[job["warm_up"] - 1]) / job["steps"]}
 
 

@@ -1,6 +1,8 @@
 """One threshold for all queries, and scores as probabilities.
 
-Both come from a pool, as the AUC does: every positive, and each query's 500 best non-positives.
+Both come from a pool, as the AUC does: every positive, and each query's 500 best non-positives. A positive that
+ranks below those counts as missed at any threshold. Its rivals are not in the pool, so otherwise the lowest threshold
+would win it for nothing.
 """
 
 import json
@@ -12,7 +14,7 @@ import numpy as np
 
 from .errors import UserError
 from .logistic import fit_logistic, sigmoid
-from .metrics import Pool, pooled_auc
+from .metrics import Pool
 from .run.publish import FORMAT, check_format
 
 FILE = "calibration.json"
@@ -21,31 +23,33 @@ _NUM_BINS, _NUM_THRESHOLDS = 96, 128
 
 @dataclass(frozen=True)
 class Distribution:
-    """A pool in a few kilobytes: two histograms, and the counts at or above the thresholds worth trying."""
+    """A pool in a few kilobytes: histograms, and the counts at or above the thresholds worth trying."""
 
     auc: float
     edges: list[float]
-    positives: list[int]
-    negatives: list[int]
+    counts: dict[str, list[int]]  # for each part of the pool
     thresholds: list[float]  # rising; each is some positive's score, since no other can be the best
-    positives_above: list[int]
-    negatives_above: list[int]
+    above: dict[str, list[int]]
 
     @classmethod
     def of(cls, pool: Pool) -> Self:
-        positives, negatives = (np.sort(scores[np.isfinite(scores)]) for scores in pool)
-        edges = np.histogram_bin_edges(np.concatenate([positives, negatives]).astype(float), _NUM_BINS)
-        thresholds = np.unique(np.quantile(positives, np.linspace(0, 1, _NUM_THRESHOLDS), method="lower"))
-        counts = [np.histogram(scores, edges)[0].tolist() for scores in (positives, negatives)]
-        above = [(len(scores) - np.searchsorted(scores, thresholds)).tolist() for scores in (positives, negatives)]
-        return cls(pooled_auc(*pool), edges.tolist(), counts[0], counts[1], thresholds.tolist(), above[0], above[1])
+        parts = {name: np.sort(scores[np.isfinite(scores)]) for name, scores in pool._asdict().items()}
+        edges = np.histogram_bin_edges(np.concatenate(list(parts.values())).astype(float), _NUM_BINS)
+        shares = np.linspace(0, 1, _NUM_THRESHOLDS)
+        tried = [
+            np.quantile(parts[name], shares, method="lower") for name in ("positives", "retrieved") if len(parts[name])
+        ]
+        thresholds = np.unique(np.concatenate(tried))
+        counts = {name: np.histogram(scores, edges)[0].tolist() for name, scores in parts.items()}
+        above = {name: (len(scores) - np.searchsorted(scores, thresholds)).tolist() for name, scores in parts.items()}
+        return cls(pool.auc, edges.tolist(), counts, thresholds.tolist(), above)
 
     def threshold(self, precision: float | None = None) -> float:
         """The one with the best F1, or the lowest that reaches `precision`."""
-        hits, false_alarms = np.array(self.positives_above), np.array(self.negatives_above)
+        hits, false_alarms = np.array(self.above["retrieved"]), np.array(self.above["negatives"])
         if precision is None:
-            return self.thresholds[np.argmax(hits / (hits + false_alarms + sum(self.positives)))]
-        reached = hits / (hits + false_alarms)
+            return self.thresholds[np.argmax(hits / (hits + false_alarms + sum(self.counts["positives"])))]
+        reached = hits / np.maximum(1, hits + false_alarms)
         if reached.max() < precision:
             raise UserError(
                 f"No threshold has a precision of {precision} on dev. Ask for {int(reached.max() * 100) / 100} or less."
@@ -66,7 +70,9 @@ class Calibration:
         edges = np.array(dev.edges)
         middle, width = edges.mean(), np.ptp(edges)
         features = np.column_stack([((edges[1:] + edges[:-1]) / 2 - middle) / width, np.ones(len(edges) - 1)])
-        slope, intercept = fit_logistic(features, np.array(dev.positives), np.array(dev.negatives), np.zeros(2), 1e-3)
+        slope, intercept = fit_logistic(
+            features, np.array(dev.counts["retrieved"]), np.array(dev.counts["negatives"]), np.zeros(2), 1e-3
+        )
         return cls(dev.threshold(precision), float(slope / width), float(intercept - slope * middle / width), dev)
 
     @classmethod
@@ -85,11 +91,11 @@ class Calibration:
 
     def check(self, pool: Pool) -> dict[str, float]:
         """How the threshold and the probabilities hold on other queries."""
-        positives = pool[0]
-        hits, false_alarms = (int((scores >= self.threshold).sum()) for scores in pool)
-        expected = self.probability(np.concatenate(pool))
+        positives, found = pool.positives, (pool.retrieved, pool.negatives)
+        hits, false_alarms = (int((scores >= self.threshold).sum()) for scores in found)
+        expected = self.probability(np.concatenate(found))
         bins = np.minimum((expected * 10).astype(int), 9)
-        misses = np.bincount(bins, expected - (np.arange(len(expected)) < len(positives)), 10)
+        misses = np.bincount(bins, expected - (np.arange(len(expected)) < len(pool.retrieved)), 10)
         return {
             "threshold": self.threshold,
             "precision": hits / max(1, hits + false_alarms),
@@ -101,10 +107,9 @@ class Calibration:
 
     def drift(self, pool: Pool) -> dict[str, float]:
         """The change of AUC since export, and the Kolmogorov-Smirnov distance of each distribution from then."""
-        found = {"AUC at export": self.dev.auc, "AUC change": pooled_auc(*pool) - self.dev.auc}
-        for name, scores, counts in zip(
-            ("positives", "negatives"), pool, (self.dev.positives, self.dev.negatives), strict=True
-        ):
+        found = {"AUC at export": self.dev.auc, "AUC change": pool.auc - self.dev.auc}
+        for name in ("positives", "negatives"):
+            scores, counts = getattr(pool, name), self.dev.counts[name]
             now = np.searchsorted(np.sort(scores), self.dev.edges[1:-1]) / max(1, len(scores))
             found[f"shift of {name}"] = float(np.abs(now - np.cumsum(counts)[:-1] / max(1, sum(counts))).max())
         return found

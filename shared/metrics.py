@@ -1,6 +1,7 @@
 """Retrieval metrics: trec_eval's own numbers, and the pooled AUC of the Mann-Whitney paper."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pytrec_eval
@@ -12,7 +13,6 @@ DEPTH = 1000
 AUC_DEPTH = 500
 
 Qrels = Mapping[str, Mapping[str, int]]
-Pool = tuple[np.ndarray, np.ndarray]
 TrecRun = Mapping[str, Mapping[str, float]]
 
 _MEASURES = {
@@ -22,6 +22,18 @@ _MEASURES = {
     "R@1000": "recall_1000",
     "AP": "map",
 }
+
+
+class Pool(NamedTuple):
+    """The scores of all queries together."""
+
+    positives: np.ndarray
+    negatives: np.ndarray  # each query's 500 best non-positives
+    retrieved: np.ndarray  # the positives that rank among those
+
+    @property
+    def auc(self) -> float:
+        return pooled_auc(self.positives, self.negatives)
 
 
 def score_ranking(ranking: Ranking, split: Split, corpus: Corpus, min_grade: int) -> dict[str, float]:
@@ -35,13 +47,16 @@ def score_ranking(ranking: Ranking, split: Split, corpus: Corpus, min_grade: int
         query: dict(zip(map(names.__getitem__, rows[:length].tolist()), scores[:length].tolist(), strict=True))
         for query, rows, scores, length in zip(split.ids, ranking.rows, ranking.scores, lengths, strict=True)
     }
-    return trec_metrics(split.qrels, run, min_grade) | {"AUC": pooled_auc(*pool_of(ranking, split))}
+    return trec_metrics(split.qrels, run, min_grade) | {"AUC": pool_of(ranking, split).auc}
 
 
 def pool_of(ranking: Ranking, split: Split) -> Pool:
-    """The scores of all positives, and of each query's 500 best non-positives."""
-    is_negative = ~split.positives.contains(ranking.rows) & (ranking.rows != NOTHING)
-    return ranking.positive_scores, ranking.scores[is_negative & (is_negative.cumsum(1) <= AUC_DEPTH)]
+    is_positive = split.positives.contains(ranking.rows)
+    is_negative = ~is_positive & (ranking.rows != NOTHING)
+    is_within = is_negative.cumsum(1) <= AUC_DEPTH
+    return Pool(
+        ranking.positive_scores, ranking.scores[is_negative & is_within], ranking.scores[is_positive & is_within]
+    )
 
 
 def score_run(qrels: Qrels, run: TrecRun, min_grade: int) -> dict[str, float]:

@@ -33,19 +33,6 @@ def test_half_precision_gives_nearly_the_plain_vectors(kind, dtype, tmp_path):
     assert (fast.texts(TEXTS, "passage") * Encoding(encoder).texts(TEXTS, "passage")).sum(1).min() > 0.999
 
 
-@pytest.mark.parametrize("width", [32, 64])
-def test_the_short_attention_kernel_equals_the_formula(width):
-    from ance.shared.encoder.short_attention import attend_short
-
-    lengths = [300, 129, 64, 33, 1]
-    qkv = torch.randn(sum(lengths), 3, 5, width, device="cuda").half()
-    found = attend_short(qkv, torch.tensor([0, *np.cumsum(lengths)], dtype=torch.int32, device="cuda"), 300)
-    for text, context in zip(qkv.split(lengths), found.split(lengths), strict=True):
-        query, key, value = text.double().permute(1, 2, 0, 3)
-        expected = ((query @ key.mT).softmax(-1) @ value).transpose(0, 1).flatten(1)
-        torch.testing.assert_close(context.double(), expected, atol=5e-3, rtol=0)
-
-
 def test_unpadded_gradients_are_nearly_the_plain_ones(tmp_path):
     encoder, gradients = load(tmp_path, initializer_range=0.1), []
     tokens = encoder.tokenizer(TEXTS, "passage")

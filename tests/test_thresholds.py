@@ -15,7 +15,7 @@ from toys import ance, make_cross_encoder, read_jsonl
 
 from ance import api
 from ance.shared.calibration import Calibration, Distribution
-from ance.shared.metrics import pooled_auc
+from ance.shared.metrics import Pool, pooled_auc
 from ance.shared.options import settings_from
 from ance.trainer import losses
 from ance.trainer.losses import infonce, loss_for, mann_whitney
@@ -72,8 +72,9 @@ def test_nothing_the_size_of_all_pairs_is_allocated():
 
 def test_the_threshold_and_the_probabilities_match_scikit_learn_s():
     rng = np.random.default_rng(0)
-    pool = rng.normal(0.7, 0.1, 120), rng.normal(0.4, 0.1, 20_000)
-    scores, labels = np.concatenate(pool), np.arange(20_120) < 120
+    positives = rng.normal(0.7, 0.1, 120)
+    pool = Pool(positives, rng.normal(0.4, 0.1, 20_000), positives)
+    scores, labels = np.concatenate(pool[:2]), np.arange(20_120) < 120
     precision, recall, thresholds = precision_recall_curve(labels, scores)
     fitted = Calibration.fit(Distribution.of(pool))
     assert fitted.check(pool)["F1"] == pytest.approx(np.max(2 * precision * recall / (precision + recall + 1e-12)))
@@ -81,9 +82,20 @@ def test_the_threshold_and_the_probabilities_match_scikit_learn_s():
     expected = LogisticRegression(C=1e9, tol=1e-9).fit(scores[:, None], labels).predict_proba(thresholds[:, None])[:, 1]
     np.testing.assert_allclose(fitted.probability(thresholds), expected, atol=0.02)
     assert fitted.drift(pool)["shift of negatives"] < 1e-3
-    assert fitted.drift((pool[0], pool[1] + 0.1))["shift of negatives"] == pytest.approx(0.383, abs=0.02)
+    assert fitted.drift(pool._replace(negatives=pool.negatives + 0.1))["shift of negatives"] == pytest.approx(
+        0.383, abs=0.02
+    )
     with pytest.raises(api.UserError, match="No threshold has a precision"):
-        Calibration.fit(Distribution.of((pool[0] - 0.4, pool[1])), 0.9)
+        Calibration.fit(Distribution.of(pool._replace(negatives=pool.negatives + 0.4)), 0.9)
+
+
+def test_positives_that_no_search_returns_do_not_drag_the_threshold_down():
+    rng = np.random.default_rng(0)
+    retrieved, negatives = rng.normal(0.8, 0.05, 50), rng.uniform(0.5, 0.75, 5000)
+    fitted = Calibration.fit(
+        Distribution.of(Pool(np.append(retrieved, rng.uniform(0, 0.5, 950)), negatives, retrieved))
+    )
+    assert fitted.threshold > 0.74 and fitted.slope > 0
 
 
 def test_an_export_s_threshold_holds_on_dev_and_can_find_nothing(finished, data, tmp_path):

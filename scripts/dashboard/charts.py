@@ -142,7 +142,7 @@ def _scores(runs: list[Report]) -> list[Chart]:
         _line(
             name,
             ((edges[1:] + edges[:-1]) / 2).tolist(),
-            (np.array(found[name]) / max(1, sum(found[name]))).tolist(),
+            (np.array(found["counts"][name]) / max(1, sum(found["counts"][name]))).tolist(),
             colour,
         )
         | {"fill": "tozeroy"}
@@ -152,7 +152,7 @@ def _scores(runs: list[Report]) -> list[Chart]:
     def roc(run: Report) -> tuple[list[float], list[float]]:
         own = run["distribution"]
         rates = (
-            [1.0, *(count / max(1, sum(own[name])) for count in own[f"{name}_above"]), 0.0] if own else []
+            [1.0, *(count / max(1, sum(own["counts"][name])) for count in own["above"][name]), 0.0] if own else []
             for name in ("negatives", "positives")
         )
         return next(rates), next(rates)

@@ -1,13 +1,18 @@
 """Self-attention over a batch's row of tokens, and dropout."""
 
+from contextlib import AbstractContextManager
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .batch import Batch
 
-_SHORT = 384  # tokens
+# Not cuDNN's, which plans afresh for each shape that it meets, and blocks come in many.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def has_unpadded_kernel(device: torch.device, dtype: torch.dtype, head_width: int, dropout: float) -> bool:
@@ -15,13 +20,13 @@ def has_unpadded_kernel(device: torch.device, dtype: torch.dtype, head_width: in
     return is_recent_gpu and dtype != torch.float32 and head_width % 8 == 0 and not dropout
 
 
-def attend(qkv: Tensor, batch: Batch, num_heads: int, dropout: float, compiled: bool) -> Tensor:
+def steady_attention() -> AbstractContextManager[Any]:
+    return sdpa_kernel(_KERNELS)
+
+
+def attend(qkv: Tensor, batch: Batch, num_heads: int, dropout: float) -> Tensor:
     """qkv [tokens, 3 * width], its queries already scaled -> [tokens, width]."""
     qkv = qkv.unflatten(1, (3, num_heads, -1))
-    if not batch.blocks and compiled and qkv.shape[-1] in (32, 64) and batch.lengths[0] <= _SHORT:
-        from .short_attention import attend_short
-
-        return attend_short(qkv, batch.offsets, int(batch.lengths[0]))
     if not batch.blocks:
         from torch.nn.attention.varlen import varlen_attn  # slow to import, and only for GPUs
 
@@ -41,7 +46,8 @@ def attend(qkv: Tensor, batch: Batch, num_heads: int, dropout: float, compiled: 
 
 def _attend_with_softmax(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
     mask = None if mask is None else mask[:, None, None, :]
-    return functional.scaled_dot_product_attention(query, key, value, mask, dropout, scale=1.0)
+    with steady_attention():
+        return functional.scaled_dot_product_attention(query, key, value, mask, dropout, scale=1.0)
 
 
 def _attend_without_shift(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:

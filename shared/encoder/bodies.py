@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from .attention import attend, drop, has_unpadded_kernel
+from .attention import attend, drop, has_unpadded_kernel, steady_attention
 from .batch import Batch
 from .kernels import Kernels, Product
 
@@ -54,7 +54,7 @@ class PaddedBody:
     def __call__(self, batch: Batch, only: Tensor | None) -> Tensor:
         """The last hidden state [tokens, width], or just its rows `only`."""
         states, dtype = [], self._kernels.dtype
-        with torch.autocast(batch.ids.device.type, dtype, enabled=dtype != torch.float32):
+        with torch.autocast(batch.ids.device.type, dtype, enabled=dtype != torch.float32), steady_attention():
             for block, ids in batch.split(batch.ids):
                 mask = torch.ones_like(ids) if block.mask is None else block.mask.long()
                 states.append(self._backbone(input_ids=ids, attention_mask=mask).last_hidden_state.flatten(0, 1))
@@ -105,7 +105,7 @@ class PackedBody:
         return drop(hidden, self._dropout).to(self._kernels.stream_dtype)
 
     def _apply(self, layer: Layer, batch: Batch, only: Tensor | None, hidden: Tensor) -> Tensor:
-        context = attend(layer.qkv(hidden), batch, self._num_heads, self._dropout, self._kernels.compiled)
+        context = attend(layer.qkv(hidden), batch, self._num_heads, self._dropout)
         if only is not None:  # after the last attention, tokens that pooling does not read no longer matter
             hidden, context = hidden[only], context[only]
         hidden = layer.mix_norm(hidden, drop(layer.mix(context), self._dropout))

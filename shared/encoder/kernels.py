@@ -14,8 +14,6 @@ Product = Callable[[Tensor], Tensor]
 class Kernels:
     """Differentiable: products in `dtype`, sums and norms in float32. This is what training uses."""
 
-    compiled = False  # whether kernels may be built at run time, which takes seconds and a C compiler
-
     def __init__(self, dtype: torch.dtype = torch.float32) -> None:
         self.dtype = dtype
         self.stream_dtype = torch.float32  # of the hidden state between products
