@@ -40,20 +40,23 @@ class Parts:
     def origin(self, what: str) -> str:
         """The fingerprint of the "data" or the "model". In a prepared run it must be the one on record."""
         if what not in self._origins:
-            name = self.settings.model.name or ""
-            if what == "model":
-                found = hub.fingerprint(model_location(name))
-            else:
-                found = self._donor.read_config()[1]["data"] if self._donor else sources.fingerprint(self.settings.data)
-            if self._run.is_prepared:
-                stored, origin = self._run.read_config()
-                # The run has its own copy of the model, so the folder that it came from may be gone.
-                is_gone = what == "model" and not Path(name).exists() and str(Path(name).resolve()) == stored.model.name
-                if found != origin[what] and not is_gone:
-                    other = "other data" if what == "data" else "another model"
-                    raise UserError(f"{self._run.root} was made with {other}. Leave out --{what}, or start a new run.")
-            self._origins[what] = found
+            self._origins[what] = self._checked_origin(what) if self._run.is_prepared else self._fingerprint(what)
         return self._origins[what]
+
+    def _checked_origin(self, what: str) -> str:
+        (stored, origin), name = self._run.read_config(), self.settings.model.name or ""
+        # The run has its own copy of the model, so a folder that it came from may be gone, and a run may have moved on.
+        is_as_stored = stored.model.name in (name, str(Path(name).resolve()))
+        is_beyond_checking = what == "model" and is_as_stored and (not Path(name).exists() or Run(name).is_prepared)
+        if not is_beyond_checking and self._fingerprint(what) != origin[what]:
+            other = "other data" if what == "data" else "another model"
+            raise UserError(f"{self._run.root} was made with {other}. Leave out --{what}, or start a new run.")
+        return origin[what]
+
+    def _fingerprint(self, what: str) -> str:
+        if what == "model":
+            return hub.fingerprint(model_location(self.settings.model.name or ""))
+        return self._donor.read_config()[1]["data"] if self._donor else sources.fingerprint(self.settings.data)
 
     def texts(self) -> Published:
         rules = self.settings.data.model_dump(include={"min_grade", "dev_share"})

@@ -65,6 +65,10 @@ def _make(parts: Parts) -> Settings:
     logger.info(describe_data(texts.meta))
     settings = defaults.resolve(parts.settings, texts.meta["sizes"]["train queries"], model.meta)
     Schedule.of(settings).check()
+    if settings.mining.source != "ance" and settings.mining.lag is not None and settings.train.patience:
+        raise UserError(
+            "A baseline never waits for scores, so it cannot stop early reproducibly. Leave out mining.lag."
+        )
     if settings.mining.source != "ance" and settings.denoise.model_dump(exclude_defaults=True).keys() - {"max_share"}:
         raise UserError(
             "Negatives are weighed as they are mined. Set mining.source=ance, or leave out the denoise settings."

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..shared.errors import UserError
-from ..shared.options import LOCATIONS, Options, options_of, settings_from
+from ..shared.options import DENOISE_LOCATIONS, LOCATIONS, Options, options_of, settings_from
 from ..shared.run.directory import Run
 from ..shared.settings import Settings
 
@@ -47,12 +47,24 @@ def settings_for(run: Run, options: Options) -> Settings:
             raise UserError(f"{run.root} is not a prepared run. Give --data and --model to start one.")
         return settings
     stored = options_of(run.settings())
+    # None asks for the automatic value, which is the stored one, unless the setting can change and go unset again.
+    options = {
+        key: value
+        for key, value in options.items()
+        if value is not None or (key.startswith(CHANGEABLE) and key != "train.steps")
+    }
     for key, value in options.items():
-        if value != stored.get(key) and not key.startswith(CHANGEABLE + LOCATIONS):
+        has_moved = key in LOCATIONS or (
+            key in DENOISE_LOCATIONS
+            and key in stored
+            and not Path(stored[key]).exists()
+            and Path(stored[key]).is_absolute()
+        )
+        if value != stored.get(key) and not key.startswith(CHANGEABLE) and not has_moved:
             was = f"{key}={stored[key]}" if key in stored else f"{key} unset"
             raise UserError(f"{run.root} was made with {was}, not {value}. Leave that setting out, or start a new run.")
     if (options.get("train.steps") or stored["train.steps"]) < stored["train.steps"]:
         raise UserError(
             f"{run.root} has train.steps={stored['train.steps']}, which cannot be lowered. Start a new run instead."
         )
-    return settings_from(stored | {key: value for key, value in options.items() if value is not None})
+    return settings_from(stored | options)

@@ -32,7 +32,7 @@ class Agenda:
             return None
         self._outputs.tidy(settings)
         held = self._work.held()
-        if held and held.digest in self._history.lineage() and (task := self._task(held, settings)):
+        if held and held.digest in self._history.lineage() and (task := self._task(held, settings)) and held.is_whole():
             return task
         usable = [found for found in checkpoints.values() if self._damaged.get(found.digest) is not found]
         if Schedule.of(settings).lag is None:

@@ -37,7 +37,7 @@ class Backend:
 
     @property
     def is_approximate(self) -> bool:
-        return self.arithmetic != "fp32" or self.index in ("torch-half", "centroids")
+        return self.arithmetic != "fp32" or self.index in ("torch-half", "faiss-candidates")
 
     def encoding(self, encoder: Encoder, sample: "Sample", token_budget: int | None = None) -> Encoding:
         if self.arithmetic == "fp32":
@@ -105,7 +105,7 @@ def choose_backend(encoder: Encoder, sample: Sample, settings: MiningSettings) -
     if not exact and (candidates := _candidates(encoder, sample)):
         expected, index = sample.top(plain.encoding(encoder, sample), plain.index), fastest_index(device, exact=False)
         if index == "faiss" and encoder.recipe.scoring == "late":
-            index = "centroids"
+            index = "faiss-candidates"
         for arithmetic in candidates:
             try:
                 found = overlap(expected, sample.top(Backend(arithmetic, index).encoding(encoder, sample), index))

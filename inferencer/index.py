@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .multi_vector import BestBlockIndex, LateIndex
 
-IndexKind = Literal["faiss", "faiss-gpu", "torch", "torch-half", "centroids"]
+IndexKind = Literal["faiss", "faiss-gpu", "torch", "torch-half", "faiss-candidates"]
 
 _FAISS_GPU_MAX_K = 2048
 _PROBE_SECONDS = 90
@@ -81,7 +81,7 @@ def build_index(kind: IndexKind, vectors: Tensor, queries: Tensor | None = None)
     if queries is not None and queries.ndim == 3:
         if queries.shape[1] == 1:
             return BestBlockIndex(vectors, functools.partial(build_index, kind))
-        return LateIndex(vectors, import_faiss() if kind == "centroids" else None)
+        return LateIndex(vectors, functools.partial(build_index, "faiss") if kind == "faiss-candidates" else None)
     if kind.startswith("faiss"):
         return FaissIndex(vectors, on_gpu=kind == "faiss-gpu")
     return TorchIndex(vectors, half=kind == "torch-half")

@@ -19,7 +19,7 @@ class Work:
 
     def held(self) -> Published | None:
         try:
-            return Published.open(self._checkpoint).verify()
+            return Published.open(self._checkpoint)
         except (Damaged, FileNotFoundError):
             return None
 

@@ -272,7 +272,8 @@ def _settings(pairs: list[str] | None) -> dict[str, Any]:
     for pair in pairs or ():
         if "=" not in pair:
             raise UserError(f"--set {pair} has no value. Write --set KEY=VALUE.")
-    return {key.strip(): value for key, _, value in (pair.partition("=") for pair in pairs or ())}
+    split = (pair.partition("=") for pair in pairs or ())
+    return {key.strip(): value if value or key.endswith("_prompt") else None for key, _, value in split}
 
 
 def main() -> None:

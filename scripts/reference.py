@@ -11,7 +11,7 @@ _INTRODUCTION = """# Settings
 
 `ance settings` prints this page. Later sources win: the defaults, `--preset NAME`, `--config FILE.toml`, and
 `--set KEY=VALUE`. A run records its settings, automatic choices included, in `config.toml`. Those marked † may change
-when it is resumed; `train.steps` may only rise.
+when it is resumed; `train.steps` may only rise. `--set KEY=` unsets one that has no default.
 
 | Setting | Default | Meaning |
 |---|---|---|

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ from toys import ance, flags, make_model, sentences, write_beir
 
 from ance import api
 from ance.shared import lucene
+from ance.shared.run.directory import Run
 from ance.shared.settings import TrainSettings
 from ance.trainer.lamb import Lamb
 from ance.trainer.optimizer import learning_rate
@@ -193,3 +195,17 @@ def test_missing_or_old_java_is_explained(version, message, prepare, tmp_path, m
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
     with pytest.raises(api.UserError, match=message):
         prepare(data__bm25="pyserini")
+
+
+def test_the_same_request_resumes_after_its_sources_have_moved_on(copy_of_finished, prepare, model, tmp_path):
+    teacher = shutil.copytree(model, tmp_path / "teacher")
+    request = {"model": copy_of_finished, "train__temperature": None, "denoise__teacher": teacher, "train__patience": 3}
+    prepare(**request)
+    shutil.rmtree(max(copy_of_finished.glob("best/*")))
+    request |= {"denoise__teacher": teacher.rename(tmp_path / "moved"), "train__patience": None}
+    settings = Run(prepare(**request)).settings()
+    assert (settings.train.temperature, settings.train.patience, settings.denoise.teacher) == (
+        0.05,
+        None,
+        str(tmp_path / "moved"),
+    )

@@ -5,9 +5,9 @@ import logging
 import os
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
-import faiss
 import numpy as np
 import pytest
 import torch
@@ -16,10 +16,11 @@ from PIL import Image
 from safetensors.torch import load_file
 from soak import weights as final_weights
 from test_denoising import NONE, context_of, sigmoid
-from toys import QUICK, ance, flags, make_model, read_jsonl, sentences, write_beir, write_jsonl
+from toys import QUICK, ance, flags, make_model, read_jsonl, write_beir, write_jsonl
 
 from ance import api
 from ance.inferencer.backend import overlap
+from ance.inferencer.index import build_index
 from ance.inferencer.multi_vector import LateIndex
 from ance.inferencer.weigh import Weigher
 from ance.shared.run.directory import Run
@@ -119,15 +120,18 @@ def test_maxsim_s_gradient_is_autograd_s():
     )
 
 
-def test_candidates_from_centroids_overlap_brute_force(model):
-    loaded = api.load(model, settings={"model.scoring": "late"})
-    passages = torch.from_numpy(loaded.encode(sentences(8000, longest=20)))
-    queries = torch.from_numpy(loaded.encode(sentences(100, seed=1, longest=6), "query"))
-    index = LateIndex(passages, faiss)
-    (_, expected), (scores, found) = LateIndex(passages).search(queries, 200), index.search(queries, 200)
-    assert 200 * index.reach < 4000
-    assert overlap(expected, found) >= 0.95
-    np.testing.assert_allclose(scores, all_scores(queries, passages).gather(1, torch.from_numpy(found)), atol=1e-4)
+@pytest.mark.parametrize("noise", [0.3, 30])
+def test_candidates_overlap_brute_force_or_are_not_used(noise):
+    torch.manual_seed(0)
+    passages, queries = (
+        torch.nn.functional.normalize(torch.randn(count, 1, 16) + noise * torch.randn(count, 8, 16), dim=2)
+        for count in (4000, 100)
+    )
+    index = LateIndex(passages, partial(build_index, "faiss"))
+    assert (index.num_candidates(queries, 200) is None) == (noise == 30)
+    (scores, found), exact = index.search(queries, 200), torch.einsum("qid,pjd->qpij", queries, passages).amax(3).sum(2)
+    assert overlap(exact.topk(200).indices.numpy(), found) >= 0.95
+    np.testing.assert_allclose(scores, exact.gather(1, torch.from_numpy(found)), atol=1e-4)
 
 
 @pytest.mark.hub

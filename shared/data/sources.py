@@ -1,6 +1,7 @@
 """Streams a data set, whatever its format, into the builder."""
 
 import contextlib
+import gc
 import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -29,7 +30,7 @@ def build_store(folder: Path, settings: DataSettings, split: str | None = None) 
     remote = settings.path if settings.path and is_remote(settings.path) else None
     parts = itertools.chain(_file_parts(layout, settings), remote_parts(remote) if remote else ())
     may_quote_corpus = bool(remote) or not all(is_qrels(path) for _, path in layout.examples)
-    with contextlib.closing(Builder(folder, settings)) as builder:
+    with _without_cycle_collection(), contextlib.closing(Builder(folder, settings)) as builder:
         for part, own_split, records in parts:
             handlers: dict[str, Callable[[Record], object]] = {
                 "corpus": partial(_add_passage, builder, may_quote_corpus, Path(records.source).parent),
@@ -59,6 +60,18 @@ def read_texts(path: Path) -> Iterator[str]:
         return (line.strip() for line in read_lines(path))
     records = read_file(path, lambda cells: _TEXT_COLUMNS.get(len(cells)))
     return records.map(lambda record: passage_text(record, key_among(record, names.PASSAGE + names.QUERY))[0])
+
+
+@contextlib.contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """It would walk the millions of judgments again and again, and find nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _file_parts(layout: Layout, settings: DataSettings) -> Iterator[Part]:

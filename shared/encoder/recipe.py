@@ -120,6 +120,8 @@ def read_recipe(folder: Path, settings: ModelSettings) -> Recipe:
         raise UserError(
             f"{settings.name} scores by {recipe.similarity} distance. Set model.similarity to cosine or dot."
         )
+    if recipe.scoring == "late" and (settings.similarity == "dot" or settings.pooling):
+        raise UserError("Late interaction compares tokens by cosine. Leave out model.similarity and model.pooling.")
     if recipe.query_tower and settings.towers == 1:
         raise UserError(f"{settings.name} has two towers. Leave out model.towers.")
 
