@@ -278,6 +278,7 @@ def _settings(pairs: list[str] | None) -> dict[str, Any]:
 
 def main() -> None:
     log_to_stderr()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore
     try:
         app(prog_name="ance")
     except (UserError, Damaged, CrashLoop) as error:

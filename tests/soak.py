@@ -38,21 +38,26 @@ def is_gone(process):
         return True
 
 
+def size_of(path):
+    return path.stat().st_size if path.exists() else 0
+
+
 def run_with_kills(run, arguments, max_kills, rng):
     """Kill until the run ends or `max_kills` is reached; then let it finish. Returns who was killed doing what."""
     kills, supervisor, log = Counter(), start("run", run, *arguments), run / "logs/steps.jsonl"
     while kills.total() < max_kills:
-        if not (run / "config.toml").exists():
-            wait_for(lambda: (run / "data").exists())
-        else:  # mostly while there is work to interrupt, sometimes while a service is starting
-            size, deadline = log.stat().st_size if log.exists() else 0, time.monotonic() + rng.choice([1, 20, 20, 20])
-            while (
-                time.monotonic() < deadline
-                and supervisor.poll() is None
-                and (not log.exists() or log.stat().st_size < size + 200)
-            ):
-                time.sleep(0.005)
-        time.sleep(rng.random() * 0.2)
+        wait_for(lambda supervisor=supervisor: supervisor.poll() is not None or services_of(supervisor))
+        if not kills:  # at some point in prepare
+            part = rng.choice(["data", "data/texts", "data/model", "data/tokens"])
+            wait_for(lambda part=part: (run / part).exists())
+        elif rng.random() < 0.15:  # while a service is starting
+            time.sleep(rng.random() * 2)
+        else:  # while there is work to interrupt
+            size = size_of(log)
+            wait_for(
+                lambda size=size, supervisor=supervisor: supervisor.poll() is not None or size_of(log) > size + 200
+            )
+            time.sleep(rng.random() * 0.15)
         if supervisor.poll() == 0:
             break
         services, phase = services_of(supervisor), "" if (run / "config.toml").exists() else " in prepare"
@@ -141,8 +146,8 @@ def main():
         if options.refreshes:
             found = footprints(root / "long", inputs, options.refreshes)
             print(f"Inferencer and trainer at each tenth of {options.refreshes} refreshes:", *found, sep="\n")
-            for early, late in zip(found[1]["MB"], found[-1]["MB"], strict=True):
-                assert late < 1.1 * early
+            for early, late in zip(found[5]["MB"], found[-1]["MB"], strict=True):  # once oneDNN's kernel cache is full
+                assert late < 1.03 * early
             assert max(found[-1]["files"]) < max(found[1]["files"]) + 10
             assert found[-1]["disk MB"] < 1.5 * found[1]["disk MB"]
 

@@ -143,6 +143,7 @@ def test_a_cross_encoder_keeps_to_its_budget_across_generations_and_restarts(sma
     [
         ("scores", "q,b,0.5\nq,c,high\n", "scores.csv, line 2: 'high' is not a number"),
         ("clicks", 'query_id,passage_id,clicks\nq,b,"1,200"\n', "line 2: '1,200' is not a plain count"),
+        ("clicks", "query_id,passage_id\nother,b\n", "names no pair"),
         ("verdicts", "query_id,passage_id,verdict\nq,b,maybe\n", "line 2: 'maybe' is not a verdict"),
     ],
 )

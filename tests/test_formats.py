@@ -65,6 +65,9 @@ FORMATS = {
     "ms marco": IDS | {"qrels.train.tsv": raw((q, 0, p, grade) for q, p, grade in QRELS)},
     "trec qrels": IDS | {"qrels.txt": raw(((q, "Q0", p, grade) for q, p, grade in QRELS), " ")},
     "id triples": IDS | {"qidpidtriples.train.tsv": raw(ID_TRIPLES)},
+    "a title and no header": IDS
+    | {"qrels.tsv": raw(QRELS)}
+    | {"collection.tsv": "Export of 1 May\t\n" + raw((*row, "") for row in CORPUS.items())},
     "text triples": {"triples.tsv": raw(TRIPLES)},
     "csv": {"pairs.csv": table([HEADER, *TRIPLES])},
     "semicolons and a title": {

@@ -157,7 +157,7 @@ def _scores(runs: list[Report]) -> list[Chart]:
         )
         return next(rates), next(rates)
 
-    note = f"The best model (step {found['step']:,}) on dev. The line has the best F1: {found['threshold']:.3f}."
+    note = f"The best model (step {found['step']:,}) on dev. F1 is best at the line, at {found['threshold']:.3f}."
     return [
         Chart(
             "Scores of positives and of the top 500 negatives",

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import UserError
 from ..logistic import sigmoid
 from ..pairs import PairTable
 from ..settings import DenoiseSettings
@@ -132,7 +133,9 @@ def write_evidence(folder: Path, corpus: Corpus, train: Split, settings: Denoise
     reader = PairReader(corpus, train)
     for name in ("clicks", "cooccurrences", "scores", "verdicts"):
         if path := getattr(settings, name):
-            getattr(reader, name)(Path(path)).save(folder, name)
+            if not (table := getattr(reader, name)(Path(path))):
+                raise UserError(f"{path} names no pair of this data's training queries and passages. Check its ids.")
+            table.save(folder, name)
     if settings.categories:
         save_array(folder, "categories", reader.categories(Path(settings.categories)))
     return {"notes": dict(+reader.counts)}

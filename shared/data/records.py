@@ -51,7 +51,7 @@ def read_lines(path: Path) -> Iterator[str]:
             if len(line) > MAX_LINE:
                 raise UserError(f"{path}, line {number}: it is longer than {MAX_LINE:,} characters. Split the record.")
             if "\0" in line or (not line.isascii() and _UNDECODED.search(line)):
-                raise UserError(f"{path}, line {number}: this is not UTF-8 text. Save the file as UTF-8.")
+                raise UserError(f"{path}, line {number}: this is not UTF-8 text. Save the file as UTF-8, without NULs.")
             yield line
 
 

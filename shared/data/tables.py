@@ -2,15 +2,18 @@
 
 import csv
 import itertools
+import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from ..errors import UserError
 from .records import Record, plain_name, read_lines
 
-_NUM_HEAD_LINES = 30
+_NUM_HEAD_LINES, _NUM_TITLE_LINES = 30, 6
 
 Columns = Callable[[list[str]], Sequence[str] | None]
+
+logger = logging.getLogger(__name__)
 
 
 def read_table(path: Path, known: Collection[str], columns_of: Columns) -> Iterator[tuple[int, Record]]:
@@ -22,7 +25,10 @@ def read_table(path: Path, known: Collection[str], columns_of: Columns) -> Itera
     if names and (twice := [name for name in names if name in known and names.count(name) > 1]):
         raise UserError(f"{path}, line {header_line}: two columns are called {twice[0]!r}. Rename or remove one.")
     for number, cells in rows:
-        if names is None and (names := columns_of(cells)) is None:
+        if names is None and number < _NUM_TITLE_LINES and " " in cells[0].strip() and not any(cells[1:]):
+            logger.info("%s, line %d: taken as a title.", path, number)
+            continue
+        if names is None and (names := columns_of(cells[:-1] if cells[2:] and not cells[-1] else cells)) is None:
             raise UserError(
                 f"{path}, line {number}: cannot tell what these {len(cells)} columns are. Add a header such as "
                 "query,positive or id,text; for ids alone, give --corpus and --queries as well."
