@@ -8,7 +8,7 @@ from ..shared.data import trec
 from ..shared.data.store import Dataset
 from ..shared.errors import UserError
 from ..shared.metrics import DEPTH, pool_of, score_ranking, score_run
-from ..shared.options import Options, gather_options, settings_from
+from ..shared.options import Options, gather_options, locations_of, settings_from
 from ..shared.ranking import Ranking
 from ..shared.settings import Settings
 from .files import writing
@@ -43,7 +43,7 @@ def evaluate(
         if judged.keys().isdisjoint(run):
             raise UserError(f"{run_file} has none of the judged queries. Check that it belongs to these judgments.")
         return score_run(judged, run, chosen.data.min_grade)
-    with writing(save_run) if save_run else contextlib.nullcontext() as file:
+    with writing(save_run, locations_of(chosen)) if save_run else contextlib.nullcontext() as file:
         dataset = open_dataset(chosen.data, split)
         ranking = rank(chosen, dataset, split)
         if file:

@@ -1,7 +1,7 @@
 """Output files that appear whole or not at all."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -11,11 +11,13 @@ from ..shared.run.publish import explaining_full_disk
 
 
 @contextmanager
-def writing(path: str | Path) -> Iterator[BinaryIO]:
+def writing(path: str | Path, inputs: Iterable[str | Path | None] = ()) -> Iterator[BinaryIO]:
     """Opened before the work begins, so that a bad path is refused at once."""
     path = Path(path)
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name a file.")
+    if path.is_file() and any(path.resolve().is_relative_to(Path(source).resolve()) for source in inputs if source):
+        raise UserError(f"{path} is among the inputs, and would be overwritten. Choose another name, or remove it.")
     is_device = path.exists() and not path.is_file()  # /dev/stdout, a pipe
     scratch = path if is_device else path.with_name(f".{path.name}.{os.getpid()}")
     try:

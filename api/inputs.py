@@ -58,8 +58,9 @@ def model_of(run: Run, step: int | None = None, last: bool = False) -> Published
         else history.best(settings)
     )
     if chosen is None:
-        lacks = "checkpoint yet. Start the trainer" if last else "scored model yet. Start the inferencer, or use --last"
-        raise UserError(f"{run.root} has no {lacks}.")
+        raise UserError(
+            f"{run.root} has no {'checkpoint' if last else 'scored model'} yet. Wait for one, or start `ance run`."
+        )
     return without_optimizer(chosen).verify()
 
 

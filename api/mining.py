@@ -10,7 +10,7 @@ import numpy as np
 
 from ..shared.data.store import Corpus, Split
 from ..shared.errors import UserError
-from ..shared.options import gather_options, settings_from
+from ..shared.options import gather_options, locations_of, settings_from
 from ..shared.ranking import NOTHING
 from .files import writing
 from .inputs import open_dataset, open_encoder
@@ -34,9 +34,10 @@ def mine(
     settings = settings_from(gather_options(**request))
     if format not in _FORMATS or not settings.model.name:
         raise UserError(f"Mining needs a model, and one of these formats: {', '.join(_FORMATS)}.")
-    mining = settings_from({"mining.depth": negatives}).mining if negatives is not None else settings.mining
-    mining = settings.mining.model_copy(update={"depth": mining.depth})
-    with writing(out) as file:
+    if negatives is not None and not 1 <= negatives <= 10_000:
+        raise UserError(f"Cannot mine {negatives} negatives a query. Ask for 1 to 10,000.")
+    mining = settings.mining.model_copy(update={"depth": negatives or settings.mining.depth})
+    with writing(out, locations_of(settings)) as file:
         dataset = open_dataset(settings.data, split)
         corpus, queries = dataset.corpus, dataset.split(split)
 

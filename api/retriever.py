@@ -53,11 +53,13 @@ class Retriever:
         With `maxp` or `late` scoring it is [texts, places, width], filled up in a way that changes no score.
         """
         if isinstance(texts, str):
-            raise TypeError("encode takes a list of texts, not one string")
+            raise UserError("encode takes a list of texts, not one string.")
         parts = list(self.encode_in_chunks(texts, role))
         return np.concatenate(parts) if parts else self.encode([""], role)[:0]
 
     def encode_in_chunks(self, texts: Iterable[str], role: Role) -> Iterator[np.ndarray]:
+        if role not in ("query", "passage"):
+            raise UserError(f"There is no role {role!r}. Use 'query' or 'passage'.")
         remaining = iter(texts)
         while chunk := Strings.of(
             itertools.islice(remaining, _CHUNK // self._encoding.encoder.recipe.num_places(role))
@@ -68,8 +70,8 @@ class Retriever:
         """The best `k` passages. `only_relevant` keeps those that pass the export's threshold, which may be none.
         `rerank` names a cross-encoder, which reorders the best 100 that are left.
         """
-        if k < 1 or not query.strip():
-            raise UserError("A search needs some text, and a k of 1 or more.")
+        if k < 1 or not isinstance(query, str) or not query.strip():
+            raise UserError("A search needs one text, and a k of 1 or more.")
         calibration, (corpus, index) = self.calibration, self._searchable
         if only_relevant and not calibration:
             raise UserError(f"{self._settings.model.name} has no threshold. Search a folder from `ance export`.")
@@ -126,8 +128,12 @@ def encode(
     model: str | Path, input: str | Path, out: str | Path, *, role: Role = "passage", settings: Options | None = None
 ) -> None:
     """Write the vectors of a file's texts as a `.npy` file, rows in input order."""
-    num_texts = sum(1 for _ in read_texts(Path(input)))
+    num_texts = sum(1 for _ in read_texts(Path(input), role == "query"))
     if not num_texts:
         raise UserError(f"{input} holds no texts. Check the file.")
-    with writing(out) as file:
-        write_rows(file, load(model, settings=settings).encode_in_chunks(read_texts(Path(input)), role), num_texts)
+    with writing(out, [input, model]) as file:
+        write_rows(
+            file,
+            load(model, settings=settings).encode_in_chunks(read_texts(Path(input), role == "query"), role),
+            num_texts,
+        )

@@ -58,7 +58,7 @@ def submit_verdicts(run: str | Path, file: str | Path) -> int:
     for what, count in (+reader.counts).items():
         logger.info("%s: %d", what, count)
     if not len(verdicts):
-        raise UserError(f"{file} has no verdict on a pair of this run. Write yes or no in its verdict column.")
+        raise UserError(f"{file} has no verdict on a pair of this run. Check its ids, and write yes or no as verdicts.")
     Reviews(directory).submit(verdicts)
     return len(verdicts)
 

@@ -1,6 +1,7 @@
 """The `ance` command. Each subcommand parses its arguments, calls `ance.api` and prints."""
 
 import json
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -81,6 +82,8 @@ def _add_starting_command(name: str, action: Callable[[Path, "Request"], None]) 
     ) -> None:
         request: Request = {"data": data, "corpus": corpus, "queries": queries, "qrels": qrels, "model": model}
         request.update({"preset": preset, "config": config, "settings": _settings(set_)})
+        if dry_run and not config and (run / "config.toml").is_file():
+            request["config"] = run / "config.toml"
         print(view.estimate(api.estimate(**request))) if dry_run else action(run, request)
 
 
@@ -116,8 +119,11 @@ def negatives(
     run: RunPath, generation: Annotated[int | None, typer.Option(help="By default the newest; 0 is BM25's.")] = None
 ) -> None:
     """Print a generation of negatives as JSON Lines."""
-    for row in api.negatives(run, generation):
-        print(json.dumps(row))
+    try:
+        sys.stdout.writelines(json.dumps(row) + "\n" for row in api.negatives(run, generation))
+        sys.stdout.flush()
+    except BrokenPipeError:  # `| head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @app.command()
@@ -253,6 +259,11 @@ def review(
     if out and out.exists():
         raise UserError(f"{out} already exists, and may hold verdicts. Choose another name, or remove it.")
     sheet = api.verdict_sheet(run) if verdicts else api.review_sheet(run, limit)
+    if sheet.count("\n") == 1 and not verdicts:
+        print(
+            "There are no suspects: nothing is mined yet, or no negative is doubted or outranks a positive.",
+            file=sys.stderr,
+        )
     if not out:
         print(sheet, end="")
         return

@@ -53,7 +53,7 @@ def estimate(found: dict[str, Any]) -> str:
         ["training", f"{_duration(found['training_seconds'])} for {train['steps']:,} steps at rate {train['lr']:g}"],
         [
             "one refresh",
-            f"{_duration(found['refresh_seconds'])} in {found['arithmetic']}, or {steps:,.0f} steps",
+            f"{_duration(found['refresh_seconds'])} in {found['arithmetic']}, or {steps:,.1f} steps",
         ],
         ["checkpoints", f"every {train['checkpoint_every']:,} steps"],
         *(

@@ -96,3 +96,7 @@ def _absolute(key: str, value: Any) -> Any:
     if key in LOCATIONS + DENOISE_LOCATIONS and value and Path(value).expanduser().exists():
         return str(Path(value).expanduser().resolve())
     return value
+
+
+def locations_of(settings: Settings) -> list[str]:
+    return [value for key, value in options_of(settings).items() if key in LOCATIONS]

@@ -205,7 +205,7 @@ def test_a_pair_that_quotes_a_titled_passage_is_that_passage(tmp_path):
     ("files", "message"),
     [
         ({"a.csv": "frage,antwort\nwas,das\n"}, "line 1: cannot tell what these 2 columns are. Add a header"),
-        ({"triples.tsv": raw(ID_TRIPLES)}, "give --corpus and --queries"),
+        ({"triples.tsv": raw(ID_TRIPLES)}, "--corpus and --queries"),
         ({"a.csv": "query,positive\nq,one, two\n"}, "line 2: 3 fields, where there should be 2"),
         ({"a.csv": 'query,positive\nq,"open\nr,s\n'}, "line 2: unexpected end of data"),
         ({"corpus.tsv": '1\t"a\n2\tb"\n'}, "line 1: its quote may be text"),

@@ -16,6 +16,7 @@ from test_formats import read
 from toys import ance, flags, make_model, sentences, write_beir
 
 from ance import api
+from ance.scripts.dashboard.command import write_report
 from ance.shared import lucene
 from ance.shared.run.directory import Run
 from ance.shared.settings import TrainSettings
@@ -209,3 +210,18 @@ def test_the_same_request_resumes_after_its_sources_have_moved_on(copy_of_finish
         None,
         str(tmp_path / "moved"),
     )
+
+
+def test_an_output_never_replaces_an_input_and_pairs_encode_by_role(model, finished, tmp_path):
+    pairs = tmp_path / "pairs.csv"
+    pairs.write_text("query,positive\nbap,fip gos\n")
+    attempts = [lambda: api.mine(pairs, data=pairs, model=model), lambda: api.encode(model, pairs, pairs)]
+    attempts += [lambda: api.evaluate(tmp_path, "bm25", save_run=pairs), lambda: write_report([finished], pairs)]
+    for attempt in attempts:
+        with pytest.raises(api.UserError, match="Choose"):
+            attempt()
+    for role, text in (("query", "bap"), ("passage", "fip gos")):
+        api.encode(model, pairs, tmp_path / "vectors.npy", role=role)
+        np.testing.assert_array_equal(np.load(tmp_path / "vectors.npy"), api.load(model).encode([text], role))
+    with pytest.raises(api.UserError, match="no role 'document'"):
+        api.load(model).encode(["bap"], "document")

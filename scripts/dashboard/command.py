@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ...api.files import writing
 from ...api.reporting import ReportReader
+from ...shared.errors import UserError
 from ...shared.run.directory import Run
 from .charts import Report
 from .events import write_events
@@ -15,6 +16,8 @@ from .server import Dashboard
 def write_report(runs: list[Path], out: Path | None = None, tensorboard: Path | None = None) -> Path:
     reports = _named(runs, [ReportReader(Run(run)).read() for run in runs])
     out = out or runs[0] / "report.html"
+    if out.is_file() and out.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"{out} exists, and is not a report. Choose a name that ends in .html.")
     with writing(out) as file:
         file.write(report_page(reports).encode(errors="replace"))
     for report in reports if tensorboard else ():

@@ -83,7 +83,9 @@ class Builder:
         """Write the splits, and return the sizes of the corpus and of each."""
         self._flush()
         if not self._rows:
-            raise UserError("The data has no passages. Check the files, or name a corpus with --corpus.")
+            raise UserError(
+                "The data has no passages. Check that its files are not empty, or name a corpus with --corpus."
+            )
         save_array(self._folder, "corpus.originals", np.frombuffer(self._originals, np.int32))
         self.counts["passages with the text of another"] = len(self._rows) - len(self._row_of_text)
         for split in self._judgments:

@@ -54,12 +54,13 @@ def fingerprint(settings: DataSettings) -> str:
     )
 
 
-def read_texts(path: Path) -> Iterator[str]:
-    """One text for each record of a file, or for each line of a `.txt`."""
+def read_texts(path: Path, of_queries: bool) -> Iterator[str]:
+    """One text for each record of a file, or for each line of a `.txt`. Of a pair, it is the side asked for."""
     if kind_of(path) in (".txt", ""):
         return (line.strip() for line in read_lines(path))
     records = read_file(path, lambda cells: _TEXT_COLUMNS.get(len(cells)))
-    return records.map(lambda record: passage_text(record, key_among(record, names.PASSAGE + names.QUERY))[0])
+    keys = names.QUERY + names.PASSAGE if of_queries else names.PASSAGE + names.POSITIVES + names.QUERY
+    return records.map(lambda record: passage_text(record, key_among(record, keys))[0])
 
 
 @contextlib.contextmanager

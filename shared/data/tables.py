@@ -31,7 +31,8 @@ def read_table(path: Path, known: Collection[str], columns_of: Columns) -> Itera
         if names is None and (names := columns_of(cells[:-1] if cells[2:] and not cells[-1] else cells)) is None:
             raise UserError(
                 f"{path}, line {number}: cannot tell what these {len(cells)} columns are. Add a header such as "
-                "query,positive or id,text; for ids alone, give --corpus and --queries as well."
+                "query,positive or id,text. Judgments have 3 or 4 columns, and a TREC run 6; to train on ids, give "
+                "--corpus and --queries as well."
             )
         if len(cells) != len(names) and (any(cells[len(names) :]) or any(names[len(cells) :])):
             raise UserError(

@@ -2,7 +2,7 @@
 
 QUERY_ID = ("queryid", "qid", "questionid", "topicid")
 QUERY = ("query", "question", "anchor", "querytext", "sentence1")
-PASSAGE_ID = ("corpusid", "docid", "passageid", "pid", "documentid", "psgid")
+PASSAGE_ID = ("passageid", "corpusid", "docid", "pid", "documentid", "psgid")
 PASSAGE = ("text", "contents", "passage", "passagetext", "document", "doc", "context", "content", "body")
 OWN_ID = ("_id", "id")
 GRADE = ("score", "relevance", "grade", "rel", "label")

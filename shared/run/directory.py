@@ -91,7 +91,7 @@ class Run:
     def read_config(self) -> tuple[Settings, dict[str, Any]]:
         """The resolved settings, and the fingerprints of the data and the model that the run was made from."""
         if not self.is_prepared:
-            raise UserError(f"{self.root} is not a prepared run. Check the path, or start one with `ance run`.")
+            raise UserError(f"{self.root} is not a prepared run. Check the path, or let `ance run` prepare it.")
         options = read_toml(self.config)
         origin = {key.removeprefix("run."): options.pop(key) for key in list(options) if key.startswith("run.")}
         check_format(origin.pop("format", FORMAT), self.config)
