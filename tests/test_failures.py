@@ -16,6 +16,7 @@ from toys import ANCE, QUICK, ance, finish, flags, read_jsonl, start, wait_for
 from ance import api
 from ance.api import supervisor
 from ance.inferencer import shards
+from ance.shared.encoder.model import Encoder
 from ance.shared.errors import CrashLoop
 from ance.shared.run.publish import Published
 from ance.trainer.optimizer import Optimizer
@@ -229,3 +230,20 @@ def test_no_service_outlives_its_supervisor(prepare):
     wait_for(lambda: all(is_gone(service) for _, service in services), timeout=5)
     assert wait_for(lambda: "trainer was killed" in str(api.status(run)["problems"]), timeout=5)
     assert Published.open(run / "checkpoints/step-0").is_whole()
+
+
+def test_a_trainer_out_of_memory_goes_on_in_smaller_chunks_and_remembers(prepare, monkeypatch):
+    run, forward, sizes = prepare(mining__source="bm25", train__token_budget=1000), Encoder.forward, []
+
+    def cramped(encoder, tokens, *rest):
+        sizes.append(len(tokens.values))
+        if sizes[-1] > 130:
+            raise torch.OutOfMemoryError
+        return forward(encoder, tokens, *rest)
+
+    monkeypatch.setattr(Encoder, "forward", cramped)
+    api.trainer(run)
+    assert max(sizes) > 130
+    sizes.clear()
+    api.trainer(run, settings={"train.steps": 45})
+    assert max(sizes) <= 125 and api.status(run)["step"] == 45

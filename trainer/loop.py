@@ -10,7 +10,6 @@ from ..shared.encoder.saved import load_encoder
 from ..shared.errors import Damaged, UserError
 from ..shared.prepared import Prepared
 from ..shared.ranks import Ranks, describe, make_deterministic
-from ..shared.run.events import EventWriter
 from ..shared.run.history import History
 from ..shared.run.service import Service
 from ..shared.schedule import Schedule
@@ -18,7 +17,9 @@ from .checkpoints import Checkpoints
 from .drawing import Drawer, Examples
 from .learner import Learner
 from .negatives import Negatives
+from .patience import has_lost_patience
 from .probe import MIN_STEPS_BETWEEN, probe
+from .progress import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -40,8 +41,7 @@ class Trainer:
         self.step = self.checkpoints.restore(ranks.from_leader(resume_point))
         self._history = History(service.run)
         self._last_step = ranks.from_leader(self._history.last_step(self.settings))
-        self._step_log = EventWriter(service.run.log("steps")) if service.is_leader else None
-        self._seconds_per_step = self._seconds_trained = 0.0
+        self.progress = Progress(service)
         self._probed = 0, 0  # the generation and the step
 
     def train(self) -> None:
@@ -57,17 +57,13 @@ class Trainer:
             self._record(figures, time.perf_counter() - started)
             self._probe_if_due()
             self.step += 1
-            if self._has_lost_patience():
+            if self._should_stop_early():
                 self._last_step = self.step
             if self.schedule.is_scheduled(self.step):
                 self._save()
             self.checkpoints.raise_if_failed()
         self._save()
         self.checkpoints.wait()
-
-    def close(self) -> None:
-        if self._step_log:
-            self._step_log.close()
 
     def _save(self) -> None:
         self.checkpoints.raise_if_failed()
@@ -83,19 +79,13 @@ class Trainer:
             found = probe(self.learner, self.data, self.settings, generation, self.step, self.ranks.size)
             self.service.log("probed", step=self.step, generation=generation.number, negatives=found)
 
-    def _has_lost_patience(self) -> bool:
-        """Asked at each scheduled checkpoint. With a lag, only scores that are certain to be in by now count."""
-        patience, source = self.settings.train.patience, self.negatives.current.source_step
-        if not patience or not self.schedule.is_scheduled(self.step):
+    def _should_stop_early(self) -> bool:
+        if not self.settings.train.patience or not self.schedule.is_scheduled(self.step):
             return False
-        known = self._history.scores() if self.service.is_leader else {}
-        steps = [
-            step
-            for step in known
-            if step >= self.schedule.warm_start and (self.schedule.lag is None or step < (source or 0))
-        ]
-        scores = [known[step]["metrics"][self.settings.mining.metric] for step in steps]
-        return self.ranks.from_leader(bool(scores) and len(scores) - 1 - scores.index(max(scores)) >= patience)
+        source = self.negatives.current.source_step
+        return self.ranks.from_leader(
+            self.service.is_leader and has_lost_patience(self._history, self.settings, source)
+        )
 
     def _learn(self, examples: Examples) -> dict[str, float | None]:
         """Out of memory halves the token budget, for this step and for every later start."""
@@ -116,17 +106,13 @@ class Trainer:
         generation = self.negatives.current
         staleness = self.schedule.staleness(self.step, generation.source_step)
         fields = {"step": self.step + 1, **figures, "generation": generation.number, "staleness": staleness}
-        self._seconds_per_step += (seconds - self._seconds_per_step) * (0.05 if self._seconds_per_step else 1)
-        self._seconds_trained += seconds
-        times = {"seconds_trained": self._seconds_trained, "seconds_waited": self.negatives.seconds_waited}
-        self.service.heartbeat.advance(**fields, **times, seconds_per_step=self._seconds_per_step)
-        if self._step_log:
-            self._step_log.write("step", **fields, seconds=round(seconds, 5))
+        self.progress.record(seconds, self.negatives.seconds_waited, **fields)
 
 
 def train(service: Service, ranks: Ranks) -> None:
     while True:
-        with contextlib.closing(Trainer(service, ranks)) as trainer:
+        trainer = Trainer(service, ranks)
+        with contextlib.closing(trainer.progress):
             try:
                 return trainer.train()
             except Damaged as error:

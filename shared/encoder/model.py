@@ -17,6 +17,16 @@ from .pooling import pool, single_tokens
 from .recipe import Recipe, Role
 from .tokenizer import Tokenizer
 
+_AS_SETTINGS = (
+    "scoring",
+    "similarity",
+    "lower_case",
+    "query_tokens",
+    "passage_tokens",
+    "query_prompt",
+    "passage_prompt",
+)
+
 logger = logging.getLogger(__name__)
 
 
@@ -47,16 +57,9 @@ class Encoder(nn.Module):
 
     def facts(self) -> dict[str, Any]:
         """What the automatic settings follow from, and the model's settings as they turned out."""
-        names = (
-            "similarity",
-            "query_tokens",
-            "passage_tokens",
-            "query_prompt",
-            "passage_prompt",
-            "lower_case",
-            "scoring",
-        )
-        settings = {f"model.{name}": getattr(self.recipe, name) for name in names} | {"model.towers": len(self.towers)}
+        settings = {f"model.{name}": getattr(self.recipe, name) for name in _AS_SETTINGS} | {
+            "model.towers": len(self.towers)
+        }
         if len(self.recipe.pooling) == 1:
             settings["model.pooling"] = self.recipe.pooling[0]
         config = self.backbone.config
@@ -73,29 +76,14 @@ class Encoder(nn.Module):
     ) -> Tensor:
         """One batch, shaped as `scoring.py` says. Vectors `for_scoring` make the model's similarity a dot product."""
         recipe, counts = self.recipe, self.counts(tokens, is_query)
-        pieces, is_of_query = tokens, is_query
-        if recipe.scoring == "maxp":
-            starts = tokens.offsets[:-1].repeat(counts) + spans(np.zeros_like(counts), counts) * recipe.max_tokens(
-                "passage"
-            )
-            pieces, is_of_query = Ragged(tokens.values, np.append(starts, tokens.offsets[-1])), is_query.repeat(counts)
-        order = np.argsort(-pieces.lengths, kind="stable")
-        visible, back = self.tokenizer.visible_lengths(pieces, is_of_query)[order], np.argsort(order)
-        batch = Batch.of(
-            pieces.take(order), self.device, self.backbone.config.pad_token_id or 0, body.unpadded, visible
-        )
         if recipe.scoring == "late":
             is_kept = is_query[tokens.owners] | ~np.isin(tokens.values, self.tokenizer.skipped_ids)
             is_kept[tokens.offsets[:-1]] = True
-            counts = tokens.where(is_kept).lengths
-            states = body(batch, to_device(spans(batch.starts[back], tokens.lengths)[is_kept], self.device)).float()
-        else:
-            skipped = np.where(is_of_query, self.skipped["query"], self.skipped["passage"])[order]
-            only = single_tokens(batch, recipe.pooling, skipped)
-            hidden = body(batch, only)
-            states = (pool(hidden, batch, recipe.pooling, skipped) if only is None else hidden.float())[
-                to_device(back, self.device)
-            ]
+            states, counts = self._token_states(body, tokens, is_query, is_kept), tokens.where(is_kept).lengths
+        else:  # each block is pooled as a text of its own; without MaxP, a text is one block
+            within = spans(np.zeros_like(counts), counts) * recipe.max_tokens("passage")
+            blocks = Ragged(tokens.values, np.append(tokens.offsets[:-1].repeat(counts) + within, tokens.offsets[-1]))
+            states = self._pooled_states(body, blocks, is_query.repeat(counts))
         vectors = self.head(states)
         if recipe.similarity == "cosine" and (for_scoring or recipe.scoring != "single"):
             vectors = nn.functional.normalize(vectors)
@@ -134,6 +122,25 @@ class Encoder(nn.Module):
             if len(share)
         ]
         return torch.cat(vectors)[to_device(np.argsort(np.concatenate(shares)), self.device)]
+
+    def _token_states(self, body: Body, tokens: Ragged, is_query: np.ndarray, is_kept: np.ndarray) -> Tensor:
+        batch, order = self._batch(body, tokens, is_query)
+        places = spans(batch.starts[np.argsort(order)], tokens.lengths)
+        return body(batch, to_device(places[is_kept], self.device)).float()
+
+    def _pooled_states(self, body: Body, tokens: Ragged, is_query: np.ndarray) -> Tensor:
+        batch, order = self._batch(body, tokens, is_query)
+        skipped = np.where(is_query[order], self.skipped["query"], self.skipped["passage"])
+        only = single_tokens(batch, self.recipe.pooling, skipped)
+        hidden = body(batch, only)
+        states = pool(hidden, batch, self.recipe.pooling, skipped) if only is None else hidden.float()
+        return states[to_device(np.argsort(order), self.device)]
+
+    def _batch(self, body: Body, tokens: Ragged, is_query: np.ndarray) -> tuple[Batch, np.ndarray]:
+        """The texts sorted by length, and that order."""
+        order, pad_id = np.argsort(-tokens.lengths, kind="stable"), self.backbone.config.pad_token_id or 0
+        visible = self.tokenizer.visible_lengths(tokens, is_query)[order]
+        return Batch.of(tokens.take(order), self.device, pad_id, body.unpadded, visible), order
 
     @torch.no_grad()
     def _packed_form_matches(self) -> bool:
