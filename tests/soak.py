@@ -146,7 +146,9 @@ def main():
         if options.refreshes:
             found = footprints(root / "long", inputs, options.refreshes)
             print(f"Inferencer and trainer at each tenth of {options.refreshes} refreshes:", *found, sep="\n")
-            for early, late in zip(found[5]["MB"], found[-1]["MB"], strict=True):  # once oneDNN's kernel cache is full
+            for early, late in zip(
+                found[5]["MB"], found[-1]["MB"], strict=True
+            ):  # after the allocator and caches settle
                 assert late < 1.03 * early
             assert max(found[-1]["files"]) < max(found[1]["files"]) + 10
             assert found[-1]["disk MB"] < 1.5 * found[1]["disk MB"]
