@@ -9,7 +9,7 @@ from typing import Unpack
 from ..shared.errors import UserError
 from ..shared.options import gather_options
 from ..shared.run.directory import Run
-from ..shared.run.service import Service
+from ..shared.run.service import Service, exit_if_one_of_several
 from .request import Request, settings_for
 
 REFUSAL = "ance refuses: "  # starts the line on stderr that explains exit status 2 to the supervisor
@@ -55,6 +55,7 @@ def _main(name: str, run: str, options: str) -> None:
     except UserError as error:
         print(REFUSAL + json.dumps(str(error)), file=sys.stderr)
         sys.exit(2)
+    exit_if_one_of_several()
 
 
 if __name__ == "__main__":

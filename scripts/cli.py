@@ -12,6 +12,7 @@ import typer
 from .. import api
 from ..api.files import writing
 from ..shared.errors import CrashLoop, Damaged, UserError
+from ..shared.run.service import exit_if_one_of_several
 from . import view
 from .terminal import harmless, log_to_stderr, one_line
 
@@ -62,6 +63,7 @@ def _prepare(run: Path, request: "Request") -> None:
 def _trainer(run: Path, request: "Request") -> None:
     """The training service. It prepares the run if needed."""
     api.trainer(run, **request)
+    exit_if_one_of_several()
 
 
 def _add_starting_command(name: str, action: Callable[[Path, "Request"], None]) -> None:
@@ -95,6 +97,7 @@ for _action in (_run, _prepare, _trainer):
 def inferencer(run: RunPath) -> None:
     """The mining service. It ends after the final checkpoint."""
     api.inferencer(run)
+    exit_if_one_of_several()
 
 
 @app.command()

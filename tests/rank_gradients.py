@@ -9,6 +9,7 @@ from ance.shared.generation import Generation
 from ance.shared.prepared import Prepared
 from ance.shared.ranks import joined_ranks
 from ance.shared.run.directory import Run
+from ance.shared.run.service import exit_if_one_of_several
 from ance.trainer.drawing import Drawer
 from ance.trainer.learner import Learner
 
@@ -24,3 +25,4 @@ if __name__ == "__main__":
                 torch.cat([p.grad.flatten().cpu() for p in learner.encoder.parameters() if p.requires_grad])
             )
         torch.save(gradients, f"{sys.argv[2]}/{ranks.size}-{ranks.rank}.pt")
+    exit_if_one_of_several()
