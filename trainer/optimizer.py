@@ -55,7 +55,8 @@ class Optimizer:
         return [value.grad for value in self._parameters.values() if value.grad is not None]
 
     def discard_gradients(self) -> None:
-        self._rule.zero_grad()
+        """On a CPU they are zeroed in place: fresh memory for them would cost a page fault every 4 kB."""
+        self._rule.zero_grad(set_to_none=next(iter(self._parameters.values())).is_cuda)
 
     def state(self) -> dict[str, Tensor]:
         tensors = {"loss_scale": torch.tensor(self.loss_scale)}

@@ -99,9 +99,11 @@ class PackedBody:
         places = embeddings.position_embeddings.weight[first : first + int(batch.lengths[0])]
         if hasattr(embeddings, "token_type_embeddings"):
             places = places + embeddings.token_type_embeddings.weight[0]
-        hidden = embeddings.LayerNorm(
-            embeddings.word_embeddings(batch.ids) + nn.functional.embedding(batch.positions, places)
-        )
+        table = embeddings.word_embeddings
+        # Where there is a gradient to add to, a few rows are added, and no table of zeros is made for them.
+        is_sparse = table.weight.is_cpu and table.weight.grad is not None
+        words = nn.functional.embedding(batch.ids, table.weight, table.padding_idx, sparse=is_sparse)
+        hidden = embeddings.LayerNorm(words + nn.functional.embedding(batch.positions, places))
         return drop(hidden, self._dropout).to(self._kernels.stream_dtype)
 
     def _apply(self, layer: Layer, batch: Batch, only: Tensor | None, hidden: Tensor) -> Tensor:
