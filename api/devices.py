@@ -14,11 +14,14 @@ class Share:
     num_ranks: int
     num_threads: int  # for each rank
     gpus: list[str]
+    num_threads_alone: int = 0  # while the other service is idle; 0 if it never borrows
 
     def __str__(self) -> str:
         if self.gpus:
             return f"GPU {', '.join(self.gpus)}"
-        return f"{self.num_ranks} × " * (self.num_ranks > 1) + f"{self.num_threads} core" + "s" * (self.num_threads > 1)
+        ranks = f"{self.num_ranks} × " if self.num_ranks > 1 else ""
+        alone = f" ({self.num_threads_alone} when alone)" if self.num_threads_alone else ""
+        return f"{ranks}{self.num_threads} {'cores' if self.num_threads > 1 else 'core'}{alone}"
 
 
 def share_out(settings: Settings, gpus: list[str], num_cores: int) -> dict[ServiceName, Share]:
@@ -33,9 +36,12 @@ def share_out(settings: Settings, gpus: list[str], num_cores: int) -> dict[Servi
         trainers = trainers or max(1, len(gpus) - (inferencers or len(gpus) // 2))
         inferencers = inferencers or max(1, len(gpus) - trainers)
     cores = (num_cores, num_cores) if take_turns else (num_cores - num_cores // 2, num_cores // 2)
+    # The number of threads changes the last bits of a sum, so a reproducible run keeps its own.
+    may_borrow = not gpus and settings.mining.lag is None and trainers == inferencers == 1 < num_cores
+    alone = num_cores if may_borrow else 0
     return {
-        "trainer": Share(trainers, max(1, cores[0] // trainers), gpus[:trainers]),
-        "inferencer": Share(inferencers, max(1, cores[1] // inferencers), gpus[-inferencers:]),
+        "trainer": Share(trainers, max(1, cores[0] // trainers), gpus[:trainers], alone),
+        "inferencer": Share(inferencers, max(1, cores[1] // inferencers), gpus[-inferencers:], alone),
     }
 
 

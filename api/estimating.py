@@ -34,7 +34,7 @@ def estimate(**request: Unpack[Request]) -> dict[str, Any]:
     dataset = open_dataset(settings.data, None)
     corpus, train, dev = dataset.corpus, dataset.split("train"), dataset.split("dev")
     encoder = open_encoder(settings.model, defaults.MAX_AUTOMATIC_TOKENS)
-    settings = defaults.resolve(settings, len(train), encoder.facts())
+    settings = defaults.resolve(settings, dataset, encoder.facts())
     sample = Sample.of_texts(encoder, train, corpus)
 
     num_tokens = sample.num_corpus_tokens + sample.queries.lengths.mean() * (len(train) + len(dev))

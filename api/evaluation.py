@@ -7,7 +7,7 @@ from ..shared.calibration import Calibration
 from ..shared.data import trec
 from ..shared.data.store import Dataset
 from ..shared.errors import UserError
-from ..shared.metrics import DEPTH, pool_of, score_ranking, score_run
+from ..shared.metrics import DEPTH, score_ranking, score_run
 from ..shared.options import Options, gather_options, locations_of, settings_from
 from ..shared.ranking import Ranking
 from ..shared.settings import Settings
@@ -48,9 +48,8 @@ def evaluate(
         ranking = rank(chosen, dataset, split)
         if file:
             file.writelines(line.encode() for line in trec.run_lines(ranking, dataset.split(split), dataset.corpus))
-    metrics = score_ranking(ranking, dataset.split(split), dataset.corpus, chosen.data.min_grade)
+    metrics, pool = score_ranking(ranking, dataset.split(split), dataset.corpus, chosen.data.min_grade)
     if calibration:
-        pool = pool_of(ranking, dataset.split(split))
         metrics |= calibration.check(pool) | (calibration.drift(pool) if drift else {})
     return metrics
 

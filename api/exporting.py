@@ -5,10 +5,10 @@ from pathlib import Path
 from ..shared.calibration import Calibration, Distribution
 from ..shared.data.store import Dataset
 from ..shared.errors import UserError
-from ..shared.metrics import pool_of
+from ..shared.metrics import score_ranking
 from ..shared.run.directory import Run
 from ..shared.run.history import History
-from ..shared.run.publish import publish
+from ..shared.run.publish import Published, publish
 from ..shared.settings import ModelSettings, Settings
 from .evaluation import rank
 from .inputs import model_of, open_encoder
@@ -35,30 +35,26 @@ def export(
         raise UserError("Give --step or --last, not both.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} already exists. Choose a new folder, or remove that one.")
-    size = directory.patiently(lambda: model_of(directory, step, last).size) if directory.settings() else 0
+    directory.settings()
+    directory.patiently(lambda: _export(directory, model_of(directory, step, last), out, index, precision))
+    return out
+
+
+def _export(run: Run, model: Published, out: Path, with_index: bool, precision: float | None) -> None:
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UserError(f"Cannot write {out}: {error.strerror}. Choose another path.") from None
-    meta = {}
-    with publish(out, meta, size) as folder:
-
-        def copy() -> None:
-            model = model_of(directory, step, last)
-            model.copy_to(folder)
-            meta["step"] = model.meta.get("step", model.meta.get("source_step"))
-
-        directory.patiently(copy)
-        Calibration.fit(_dev_distribution(directory, meta["step"], folder), precision).save(folder)
-        (folder / "README.md").write_text(model_card(directory, meta["step"]), encoding="utf-8")
-        if index:
+    step = model.meta["step"] if "step" in model.meta else model.meta["source_step"]
+    with publish(out, {"step": step}, model.size) as folder:
+        model.copy_to(folder)
+        Calibration.fit(_dev_distribution(run, step, folder), precision).save(folder)
+        (folder / "README.md").write_text(model_card(run, step), encoding="utf-8")
+        if with_index:
             from ..inferencer.saved_index import write_index
             from ..shared.encoder.encoding import Encoding
 
-            write_index(
-                folder / "index", Encoding(open_encoder(ModelSettings(name=str(folder)))), directory.part("texts")
-            )
-    return out
+            write_index(folder / "index", Encoding(open_encoder(ModelSettings(name=str(folder)))), run.part("texts"))
 
 
 def _dev_distribution(run: Run, step: int, model: Path) -> Distribution:
@@ -67,6 +63,7 @@ def _dev_distribution(run: Run, step: int, model: Path) -> Distribution:
     if known and not known["approximate"]:
         return Distribution(**known["distribution"])
     dataset = Dataset.load(run.part("texts"))
+    ranking = rank(Settings(model=ModelSettings(name=str(model))), dataset, "dev")
     return Distribution.of(
-        pool_of(rank(Settings(model=ModelSettings(name=str(model))), dataset, "dev"), dataset.split("dev"))
+        score_ranking(ranking, dataset.split("dev"), dataset.corpus, run.settings().data.min_grade).pool
     )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ..shared.data import sources
 from ..shared.data.store import Dataset
 from ..shared.errors import UserError
+from ..shared.prepared import Prepared
 from ..shared.run.directory import Run, without_optimizer
 from ..shared.run.history import History
 from ..shared.run.publish import Published
@@ -36,6 +37,13 @@ def open_dataset(settings: DataSettings, split: str | None = "test") -> Dataset:
     dataset = Dataset.load(folder)
     weakref.finalize(dataset, shutil.rmtree, folder, ignore_errors=True)  # arrays that are mapped stay readable
     return dataset
+
+
+def open_run(path: str | Path) -> tuple[Run, Prepared]:
+    """For looking at: the checksums are the services' business."""
+    run = Run(path)
+    run.settings()  # refuses what is not a prepared run
+    return run, Prepared.open(run, verify=False)
 
 
 def describe_data(meta: dict[str, Any]) -> str:
@@ -73,8 +81,8 @@ def open_encoder(
     settings: ModelSettings, max_tokens: int | None = None, device: "torch.device | None" = None
 ) -> "Encoder":
     """On the GPU if there is one."""
+    from ..shared.device import default_device
     from ..shared.encoder.saved import load_encoder
-    from ..shared.ranks import default_device
 
     def load() -> "Encoder":
         located = settings.model_copy(update={"name": model_location(settings.name or "")})

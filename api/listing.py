@@ -9,17 +9,14 @@ import numpy as np
 
 from ..shared.errors import UserError
 from ..shared.generation import Generation
-from ..shared.prepared import Prepared
 from ..shared.ranking import NOTHING
-from ..shared.run.directory import Run
 from ..shared.run.history import History
+from .inputs import open_run
 
 
 def negatives(run: str | Path, generation: int | None = None) -> Iterator[dict[str, Any]]:
     """Each training query's negatives, hardest first; by default from the newest generation."""
-    directory = Run(run)
-    directory.settings()
-    data = Prepared.open(directory, verify=False)
+    directory, data = open_run(run)
 
     def load() -> Generation:
         kept = {0: data.bm25} | History(directory).generations()

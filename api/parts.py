@@ -59,8 +59,7 @@ class Parts:
         return self._donor.read_config()[1]["data"] if self._donor else sources.fingerprint(self.settings.data)
 
     def texts(self) -> Published:
-        rules = self.settings.data.model_dump(include={"min_grade", "dev_share"})
-        return self._part("texts", lambda: [self.origin("data"), rules], self._write_texts)
+        return self._part("texts", lambda: [self.origin("data"), self.settings.data.min_grade], self._write_texts)
 
     def model(self) -> Published:
         settings = self.settings.model.model_dump() | {"seed": self.settings.seed}
@@ -86,7 +85,7 @@ class Parts:
         return self._part(
             "evidence",
             inputs,
-            lambda folder: write_evidence(folder, self._dataset.corpus, self._dataset.split("train"), denoise),
+            lambda folder: write_evidence(folder, self.dataset.corpus, self.dataset.split("train"), denoise),
         )
 
     def _part(self, name: Any, inputs: Callable[[], Any], write: Callable[[Path], dict[str, Any]]) -> Published:
@@ -120,7 +119,7 @@ class Parts:
             return open_encoder(self.settings.model, defaults.MAX_AUTOMATIC_TOKENS, torch.device("cpu"))
 
     @cached_property
-    def _dataset(self) -> Dataset:
+    def dataset(self) -> Dataset:
         return Dataset.load(self._run.part("texts"))
 
     def _write_model(self, folder: Path) -> dict[str, Any]:
@@ -137,7 +136,7 @@ class Parts:
             return sources.build_store(folder, self.settings.data)
 
     def _write_tokens(self, folder: Path) -> dict[str, Any]:
-        tokenizer, dataset, cut = self._encoder.tokenizer, self._dataset, {"passages": 0, "queries": 0}
+        tokenizer, dataset, cut = self._encoder.tokenizer, self.dataset, {"passages": 0, "queries": 0}
         texts = {"passages": dataset.corpus.texts} | {name: dataset.split(name).texts for name in ("train", "dev")}
         for name, strings in texts.items():
             with contextlib.closing(RaggedWriter(folder, name, tokenizer.dtype)) as writer:
@@ -151,10 +150,11 @@ class Parts:
         from ..shared.bm25 import search_bm25
         from ..shared.metrics import DEPTH, score_ranking
 
-        corpus, train, dev = self._dataset.corpus, self._dataset.split("train"), self._dataset.split("dev")
+        corpus, train, dev = self.dataset.corpus, self.dataset.split("train"), self.dataset.split("dev")
         depth, data = min(self.settings.mining.depth, len(corpus)), self.settings.data
         requests = [("train", search_depth(train, depth), True), ("dev", DEPTH, False)]
         with self._service.heartbeat.waiting("BM25"):
-            negatives, ranking = search_bm25(self._dataset, data.bm25, requests, self._run.data)
+            negatives, ranking = search_bm25(self.dataset, data.bm25, requests, self._run.data)
         without_answers(negatives, train, np.arange(len(train)), corpus, depth).save(folder)
-        return {"generation": 0, "source_step": None, "metrics": score_ranking(ranking, dev, corpus, data.min_grade)}
+        metrics = score_ranking(ranking, dev, corpus, data.min_grade).metrics
+        return {"generation": 0, "source_step": None, "metrics": metrics}

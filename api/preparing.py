@@ -63,7 +63,7 @@ def _make(parts: Parts) -> Settings:
         lucene.check_installation()
     texts, model = parts.texts(), parts.model()
     logger.info(describe_data(texts.meta))
-    settings = defaults.resolve(parts.settings, texts.meta["sizes"]["train queries"], model.meta)
+    settings = defaults.resolve(parts.settings, parts.dataset, model.meta)
     Schedule.of(settings).check()
     if settings.mining.source != "ance" and settings.mining.lag is not None and settings.train.patience:
         raise UserError(

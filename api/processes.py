@@ -11,7 +11,7 @@ import time
 
 from ..shared.options import Options
 from ..shared.run.directory import Run, ServiceName
-from ..shared.run.service import SUPERVISOR_VARIABLE
+from ..shared.run.service import CORES_VARIABLE, SUPERVISOR_VARIABLE
 from . import services
 from .devices import Share
 
@@ -23,6 +23,7 @@ class Processes:
         self.refusal: str | None = None
         environment = os.environ | {
             SUPERVISOR_VARIABLE: str(os.getpid()),
+            CORES_VARIABLE: str(share.num_threads_alone),
             "OMP_NUM_THREADS": str(share.num_threads),
             "MKL_NUM_THREADS": str(share.num_threads),
             "OPENBLAS_NUM_THREADS": str(share.num_threads),

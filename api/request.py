@@ -34,18 +34,22 @@ class Request(TypedDict, total=False):
 
 def settings_for(run: Run, options: Options) -> Settings:
     """A new run's settings, or an existing run's with the changes that it allows. Nothing is written."""
-    if not run.is_prepared:
-        if any(run.checkpoints.glob("step-*")):
-            raise UserError(f"{run.root} has checkpoints, but its config.toml or data/ is missing. Put it back.")
-        inherited = {}
-        if options.get("data.path") and (donor := Run(options["data.path"])).is_prepared:
-            inherited = {
-                f"data.{name}": getattr(donor.settings().data, name) for name in ("min_grade", "dev_share", "bm25")
-            }
-        settings = settings_from({**inherited, **options})
-        if not settings.model.name or not (settings.data.path or settings.data.qrels):
-            raise UserError(f"{run.root} is not a prepared run. Give --data and --model to start one.")
-        return settings
+    return _for_resuming(run, options) if run.is_prepared else _for_starting(run, options)
+
+
+def _for_starting(run: Run, options: Options) -> Settings:
+    if any(run.checkpoints.glob("step-*")):
+        raise UserError(f"{run.root} has checkpoints, but its config.toml or data/ is missing. Put it back.")
+    if options.get("data.path") and (donor := Run(options["data.path"])).is_prepared:
+        inherited = donor.settings().data
+        options = {"data.min_grade": inherited.min_grade, "data.bm25": inherited.bm25, **options}
+    settings = settings_from(options)
+    if not settings.model.name or not (settings.data.path or settings.data.qrels):
+        raise UserError(f"{run.root} is not a prepared run. Give --data and --model to start one.")
+    return settings
+
+
+def _for_resuming(run: Run, options: Options) -> Settings:
     stored = options_of(run.settings())
     # None asks for the automatic value, which is the stored one, unless the setting can change and go unset again.
     options = {
@@ -54,13 +58,7 @@ def settings_for(run: Run, options: Options) -> Settings:
         if value is not None or (key.startswith(CHANGEABLE) and key != "train.steps")
     }
     for key, value in options.items():
-        has_moved = key in LOCATIONS or (
-            key in DENOISE_LOCATIONS
-            and key in stored
-            and not Path(stored[key]).exists()
-            and Path(stored[key]).is_absolute()
-        )
-        if value != stored.get(key) and not key.startswith(CHANGEABLE) and not has_moved:
+        if value != stored.get(key) and not key.startswith(CHANGEABLE) and not _may_have_moved(key, stored):
             was = f"{key}={stored[key]}" if key in stored else f"{key} unset"
             raise UserError(f"{run.root} was made with {was}, not {value}. Leave that setting out, or start a new run.")
     if (options.get("train.steps") or stored["train.steps"]) < stored["train.steps"]:
@@ -68,3 +66,10 @@ def settings_for(run: Run, options: Options) -> Settings:
             f"{run.root} has train.steps={stored['train.steps']}, which cannot be lowered. Start a new run instead."
         )
     return settings_from(stored | options)
+
+
+def _may_have_moved(key: str, stored: Options) -> bool:
+    """Data and models are checked by their contents. Evidence may move once it has gone from where it was."""
+    if key in DENOISE_LOCATIONS and key in stored:
+        return Path(stored[key]).is_absolute() and not Path(stored[key]).exists()
+    return key in LOCATIONS

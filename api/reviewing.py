@@ -11,9 +11,8 @@ import numpy as np
 from ..shared.data.evidence import ID_PREFIX, PairReader
 from ..shared.errors import UserError
 from ..shared.pairs import PairTable
-from ..shared.prepared import Prepared
-from ..shared.run.directory import Run
 from ..shared.run.reviews import Reviews, all_verdicts
+from .inputs import open_run
 from .suspicion import suspects
 
 _MAX_CELL = 30_000  # characters; a spreadsheet's cell holds 32,767
@@ -40,7 +39,7 @@ def review_sheet(run: str | Path, limit: int = 100) -> str:
 
 def verdict_sheet(run: str | Path) -> str:
     """Every verdict in force, as CSV that another run can take."""
-    directory, data = _opened(run)
+    directory, data = open_run(run)
     verdicts = all_verdicts(directory, Reviews(directory))
     pairs = zip(
         verdicts.values, data.train.ids.take(verdicts.queries), data.corpus.ids.take(verdicts.rows), strict=True
@@ -52,7 +51,7 @@ def verdict_sheet(run: str | Path) -> str:
 
 def submit_verdicts(run: str | Path, file: str | Path) -> int:
     """Take the verdicts in a file. They apply from the next generation. Returns how many there were."""
-    directory, data = _opened(run)
+    directory, data = open_run(run)
     reader = PairReader(data.corpus, data.train)
     verdicts = reader.verdicts(Path(file))
     for what, count in (+reader.counts).items():
@@ -65,19 +64,13 @@ def submit_verdicts(run: str | Path, file: str | Path) -> int:
 
 def submit_verdict(run: str | Path, query_id: str, passage_id: str, relevant: bool | None) -> None:
     """One verdict; None takes it back."""
-    directory, data = _opened(run)
+    directory, data = open_run(run)
     query, row = data.train.ids.find([query_id]), data.corpus.originals_of([passage_id])
     if min(query[0], row[0]) < 0:
         raise UserError(
             f"{directory.root} has no training query {query_id!r} or no passage {passage_id!r}. Check the ids."
         )
     Reviews(directory).submit(PairTable.of(query, row, [np.nan if relevant is None else float(relevant)]))
-
-
-def _opened(run: str | Path) -> tuple[Run, Prepared]:
-    directory = Run(run)
-    directory.settings()
-    return directory, Prepared.open(directory, verify=False)
 
 
 def _ids(*ids: str) -> list[str]:

@@ -8,8 +8,9 @@ from typing import Unpack
 
 from ..shared.errors import UserError
 from ..shared.options import gather_options
+from ..shared.process import collect_garbage_rarely, exit_if_one_of_several
 from ..shared.run.directory import Run
-from ..shared.run.service import Service, exit_if_one_of_several
+from ..shared.run.service import Service
 from .request import Request, settings_for
 
 REFUSAL = "ance refuses: "  # starts the line on stderr that explains exit status 2 to the supervisor
@@ -47,6 +48,7 @@ def inferencer(run: str | Path) -> None:
 
 
 def _main(name: str, run: str, options: str) -> None:
+    collect_garbage_rarely()
     logging.getLogger("ance").addHandler(logging.StreamHandler())
     logging.getLogger("ance").setLevel(logging.INFO)
     logging.getLogger("ance").propagate = False

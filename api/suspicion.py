@@ -10,6 +10,7 @@ from ..shared.prepared import Prepared
 from ..shared.run.directory import Run
 from ..shared.run.history import History
 from ..shared.run.reviews import Reviews, all_verdicts
+from .inputs import model_of, open_encoder, open_run
 
 _SHORTLIST = 5  # times the number asked for, whose likeness to the positive is then measured
 _MAX_PER_QUERY = 3
@@ -28,13 +29,12 @@ class Suspect:
 
 def suspects(run: str | Path, limit: int = 100) -> list[Suspect]:
     """From the newest generation, most suspect first, leaving out every pair that has a verdict."""
-    directory = Run(run)
-    directory.settings()
-    return directory.patiently(lambda: _suspects(directory, limit))
+    directory, data = open_run(run)
+    return directory.patiently(lambda: _suspects(directory, data, limit))
 
 
-def _suspects(run: Run, limit: int) -> list[Suspect]:
-    data, generations = Prepared.open(run, verify=False), History(run).generations()
+def _suspects(run: Run, data: Prepared, limit: int) -> list[Suspect]:
+    generations = History(run).generations()
     if not generations:
         return []
     newest = Generation.load(generations[max(generations)])
@@ -75,7 +75,6 @@ def _closeness(run: Run, data: Prepared, queries: np.ndarray, rows: np.ndarray) 
 
     from ..shared.encoder.encoding import Encoding
     from ..shared.encoder.saved import load_weights
-    from .inputs import model_of, open_encoder
 
     encoder = open_encoder(data.model, device=torch.device("cpu"))  # the GPUs are the services'
     run.patiently(lambda: load_weights(encoder, model_of(run, last=True).path))

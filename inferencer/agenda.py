@@ -52,8 +52,8 @@ class Agenda:
         step, schedule = checkpoint.meta["step"], Schedule.of(settings)
         scored = self._history.scores().get(step)
         if step == self._history.last_step(settings):
-            best = self._outputs.best_to_confirm(settings)
-            if best:
+            # The last model goes first: if it is the best, no other needs scoring again.
+            if scored and not scored["approximate"] and (best := self._outputs.best_to_confirm(settings)):
                 return Task(settings, best, best.meta["source_step"], best.meta["source_digest"], is_plain=True)
             return Task(settings, checkpoint, step, checkpoint.digest, is_plain=True, is_final=True)
         generations = self._history.generations()

@@ -14,7 +14,8 @@ from ..shared.encoder.kernels import HalfGPUKernels, OneDNNKernels, has_bf16, ha
 from ..shared.encoder.model import Encoder
 from ..shared.prepared import Prepared
 from ..shared.settings import MiningSettings
-from .index import IndexKind, build_index, fastest_index, plain_index
+from .index import IndexKind, build_index, plain_index
+from .index_choice import fastest_index
 
 MIN_OVERLAP = 0.90
 OVERLAP_DEPTH = 200
@@ -128,9 +129,10 @@ def _candidates(encoder: Encoder, sample: Sample) -> list[str]:
     """Fastest first."""
     device = encoder.device
     if device.type == "cuda":
-        types = ["bf16"] * has_bf16(device) + ["fp16"]
+        types = ["bf16", "fp16"] if has_bf16(device) else ["fp16"]
         is_worth_compiling = (
             encoder.is_packed and has_bf16(device) and sample.num_corpus_tokens >= _MIN_TOKENS_TO_COMPILE
         )
         return [f"compiled {name}" for name in types if is_worth_compiling] + types
-    return ["int8"] * (has_onednn() and encoder.is_packed) + ["bf16"] * has_bf16(device)
+    is_possible = {"int8": has_onednn() and encoder.is_packed, "bf16": has_bf16(device)}
+    return [name for name in is_possible if is_possible[name]]

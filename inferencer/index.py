@@ -1,10 +1,7 @@
 """Exact inner-product search over one shard of vectors: by FAISS, or by torch on a GPU that FAISS cannot use well."""
 
 import functools
-import json
-import subprocess
 import sys
-import time
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -16,7 +13,6 @@ from .multi_vector import BestBlockIndex, LateIndex
 IndexKind = Literal["faiss", "faiss-gpu", "torch", "torch-half", "faiss-candidates"]
 
 _FAISS_GPU_MAX_K = 2048
-_PROBE_SECONDS = 90
 _GROUP = 32
 
 
@@ -92,26 +88,6 @@ def plain_index(device: torch.device) -> IndexKind:
     return "faiss" if device.type == "cpu" and sys.platform != "darwin" else "torch"
 
 
-def fastest_index(device: torch.device, exact: bool) -> IndexKind:
-    """On a GPU, FAISS is tried in a child process: a build without kernels for the card aborts or hangs."""
-    if device.type != "cuda":
-        return plain_index(device)
-    fallback: IndexKind = "torch" if exact else "torch-half"
-    if not hasattr(import_faiss(), "StandardGpuResources"):
-        return fallback
-    return probe_in_child([sys.executable, "-P", "-m", __name__, str(device), fallback], fallback)
-
-
-def probe_in_child(command: list[str], fallback: IndexKind, timeout: float = _PROBE_SECONDS) -> IndexKind:
-    try:
-        seconds = json.loads(
-            subprocess.run(command, capture_output=True, check=True, timeout=timeout).stdout.splitlines()[-1]
-        )
-    except (subprocess.SubprocessError, ValueError, IndexError):
-        return fallback
-    return min(seconds, key=seconds.get)
-
-
 def import_faiss() -> Any:
     import faiss
 
@@ -124,19 +100,3 @@ def _gpu_resources() -> Any:
     resources = import_faiss().StandardGpuResources()
     resources.setTempMemory(512 << 20)
     return resources
-
-
-def _time_indexes(device: torch.device, kinds: list[IndexKind]) -> dict[IndexKind, float]:
-    vectors = torch.nn.functional.normalize(torch.randn(100_000, 768, device=device))
-    seconds: dict[IndexKind, float] = {}
-    for kind in kinds:
-        index = build_index(kind, vectors)
-        assert (index.search(vectors[:64], 200)[1][:, 0] == np.arange(64)).all(), f"{kind} gives wrong answers"
-        started = time.perf_counter()
-        index.search(vectors[:4096], 200)
-        seconds[kind] = time.perf_counter() - started
-    return seconds
-
-
-if __name__ == "__main__":
-    print(json.dumps(_time_indexes(torch.device(sys.argv[1]), ["faiss-gpu", sys.argv[2]])))  # type: ignore

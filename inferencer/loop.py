@@ -4,7 +4,8 @@ import functools
 import time
 from collections.abc import Callable
 
-from ..shared.ranks import Ranks, make_deterministic
+from ..shared.device import make_deterministic
+from ..shared.ranks import Ranks
 from ..shared.run.service import Service
 from .agenda import Agenda
 from .outputs import Outputs

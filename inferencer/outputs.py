@@ -32,7 +32,7 @@ class Outputs:
             self._publish_generation(task, result, scores)
         with contextlib.closing(EventWriter(self._run.log("details"))) as log:  # apart, so that `status` stays quick
             log.write("details", **source, approximate=result.is_approximate, **result.details)
-        event = scores | {"final": task.is_final}
+        event = scores | {"final": task.is_final and not self.best_to_confirm(task.settings)}
         if task.generation or not before:
             event |= {"generation": task.generation, "seconds": round(seconds, 3), "passages": result.num_encoded}
             event |= {"began": round(time.time() - seconds, 3), "hardness": result.details.get("hardness")}

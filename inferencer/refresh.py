@@ -7,14 +7,16 @@ import numpy as np
 
 from ..shared.answers import search_depth
 from ..shared.calibration import Distribution
+from ..shared.cores import Cores
 from ..shared.data.ragged import load_array, spans
+from ..shared.device import describe
 from ..shared.encoder.saved import load_encoder, load_weights
 from ..shared.errors import Diverged
 from ..shared.generation import Generation
-from ..shared.metrics import pool_of, score_ranking
+from ..shared.metrics import score_ranking
 from ..shared.prepared import Prepared
 from ..shared.ranking import NOTHING, Ranking
-from ..shared.ranks import Ranks, describe
+from ..shared.ranks import Ranks
 from ..shared.run.service import Service
 from ..shared.schedule import Schedule, queries_at
 from .backend import Backend, Sample, choose_backend
@@ -30,16 +32,24 @@ _CANDIDATE_DEPTH = 3  # times mining.depth: how far down a passage may be and st
 
 class Refresher:
     def __init__(self, service: Service, ranks: Ranks) -> None:
-        self._service, self._ranks = service, ranks
+        self._service, self._ranks, self._cores = service, ranks, Cores(service)
         self.data = data = Prepared.open(service.run, verify=service.is_leader)
         self._encoder = load_encoder(data.model, ranks.device)
         self._sample = Sample.of(data)
         self._compose = Composer(service, data, ranks.device)
         self._backend: Backend | None = None
         self._token_budget: int | None = None
+        self._final: dict[str, Result | None] = {}
 
     def __call__(self, task: Task) -> Result | None:
-        """Only the leader gets the result."""
+        """Only the leader gets the result. The last model's is kept, to be compared again with a confirmed best."""
+        if not task.is_final:
+            return self._carry_out(task)
+        if task.digest not in self._final:
+            self._final = {task.digest: self._carry_out(task)}
+        return self._final[task.digest]
+
+    def _carry_out(self, task: Task) -> Result | None:
         self._service.run.patiently(lambda: load_weights(self._encoder, task.model.path))
         plain = Backend.plain(self._ranks.device)
         is_plain = task.is_plain and task.settings.mining.precision == "auto"
@@ -54,7 +64,7 @@ class Refresher:
     def _refresh(self, task: Task, backend: Backend) -> Result | None:
         data, mining = self.data, task.settings.mining
         encoding = backend.encoding(self._encoder, self._sample, self._token_budget or mining.token_budget)
-        encoding.on_progress = lambda _: self._service.heartbeat.advance()
+        encoding.on_progress = self._on_progress
         searches = [evaluation_search(encoding(data.tokens.dev, "query"), data.dev, data.corpus)]
         queries = self._queries(task)
         if task.generation:
@@ -68,14 +78,19 @@ class Refresher:
         shards = shards_of(rows, mining.shard_size, self._encoder, self._ranks.size)
         scan_shards(self._service, self._ranks, task, backend, encoding, data.tokens.passages, shards, searches)
         self._token_budget = encoding.token_budget
+        self._cores.give_back()
         if not self._service.is_leader:
             return None
         dev = searches[0].ranking(data.corpus)
-        metrics = score_ranking(dev, data.dev, data.corpus, task.settings.data.min_grade)
+        metrics, pool = score_ranking(dev, data.dev, data.corpus, task.settings.data.min_grade)
         generation, details = self._generation(task, searches, queries) if task.generation else (None, {})
-        details["distribution"] = asdict(Distribution.of(pool_of(dev, data.dev)))
+        details["distribution"] = asdict(Distribution.of(pool))
         is_approximate = backend.is_approximate or len(rows) < len(data.corpus.distinct)
         return Result(metrics, is_approximate, backend, generation, details, len(rows))
+
+    def _on_progress(self, _: int) -> None:
+        self._service.heartbeat.advance()
+        self._cores.take_what_is_free()
 
     def _generation(self, task: Task, searches: list[Search], queries: np.ndarray) -> tuple[Generation, dict[str, Any]]:
         data, mining = self.data, task.settings.mining

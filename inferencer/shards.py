@@ -32,11 +32,13 @@ def scan_shards(
     done = {shard for saved in finished for shard in saved.meta["shards"]}
     mine = [shard for shard in range(len(shards)) if shard not in done][ranks.rank :: ranks.size]
     total, num_encoded = max(1, sum(len(shards[shard]) for shard in mine)), 0
+    on_progress = encoding.on_progress
 
     def report(num_texts: int) -> None:
         nonlocal num_encoded
         num_encoded += num_texts
         service.heartbeat.advance(done=round(num_encoded / total, 3))
+        on_progress(num_texts)
 
     encoding.on_progress = report
     saved: Path | None = None

@@ -14,7 +14,7 @@ from ..shared.pairs import PairTable
 from ..shared.ranking import NOTHING
 from ..shared.settings import MiningSettings
 from .evidence import cheap, images
-from .evidence.base import Context, PairFunction, from_teacher, likeness
+from .evidence.base import Context, PairFunction, from_teacher
 from .evidence.bi_encoder import bi_encoder_teacher
 from .evidence.cross_encoder import CrossEncoderTeacher
 
@@ -27,7 +27,7 @@ class Weigher:
         """`files` holds the evidence that `prepare` read."""
         self._context, self._settings = context, context.settings
         settings, self._cross = context.settings, None
-        self._teachers: list[PairFunction] = []
+        self._first_teacher: PairFunction | None = None
         self._sources: list[PairFunction] = []
         for name in filter(None, (settings.teacher, settings.cross_encoder)):
             if name == settings.cross_encoder or is_cross_encoder(name):
@@ -48,8 +48,7 @@ class Weigher:
         if settings.clip:
             self._sources.append(from_teacher(context, images.text_image_agreement(context, settings.clip)))
         if settings.image_model:
-            looks = images.visual_similarity(context, settings.image_model)
-            self._sources.append(likeness(context, looks, settings.image_centre, settings.slope))
+            self._sources.append(images.from_looks(context, settings.image_model))
         if settings.categories:
             self._sources.append(cheap.from_categories(context, load_array(files, "categories")))
 
@@ -86,15 +85,15 @@ class Weigher:
             np.maximum(settings.floor, combine(self._evidence(queries, rows))),
             np.zeros(rows.shape, bool),
         )
-        if self._teachers and (settings.drop_above is not None or settings.promote_above is not None):
-            scores = self._teachers[0](queries, rows) if not self._cross else self._cross(queries, rows)
+        if (judge := self._cross or self._first_teacher) and (settings.drop_above or settings.promote_above):
+            scores = judge(queries, rows)
             is_promoted = scores > (settings.promote_above or np.inf)
             weights[is_promoted | (scores > (settings.drop_above or np.inf))] = 0
         given = verdicts.get(queries, rows)
         return np.where(np.isnan(given), weights, 1 - given), is_promoted & np.isnan(given)
 
     def _add_teacher(self, teacher: PairFunction) -> None:
-        self._teachers.append(teacher)
+        self._first_teacher = self._first_teacher or teacher
         self._sources.append(from_teacher(self._context, teacher))
 
     def _evidence(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import typer
 from .. import api
 from ..api.files import writing
 from ..shared.errors import CrashLoop, Damaged, UserError
-from ..shared.run.service import exit_if_one_of_several
+from ..shared.process import collect_garbage_rarely, exit_if_one_of_several
 from . import view
 from .terminal import harmless, log_to_stderr, one_line
 
@@ -291,6 +291,7 @@ def _settings(pairs: list[str] | None) -> dict[str, Any]:
 
 
 def main() -> None:
+    collect_garbage_rarely()
     log_to_stderr()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore
     try:

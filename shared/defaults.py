@@ -1,36 +1,61 @@
-"""The automatic settings of a new run, chosen once from the data and the model."""
+"""The automatic settings of a new run, chosen once from the data and the model. docs/training.md gives the reasons."""
 
 import math
 from typing import Any
 
+from .data.store import Dataset
 from .options import options_of, settings_from
 from .settings import Settings
 
 MAX_AUTOMATIC_TOKENS = 256
+_MAX_INTERVAL = 5000  # steps
+_MINING_SPEED_UP = 4  # texts that a refresh gets through while training gets through one
 
 
-def resolve(settings: Settings, num_queries: int, model: dict[str, Any]) -> Settings:
-    """Fill in what is still automatic, from the number of training queries and the encoder's `facts`."""
+def resolve(settings: Settings, dataset: Dataset, model: dict[str, Any]) -> Settings:
+    """Fill in what is still automatic. `model` is the encoder's `facts`."""
     settings = settings_from(options_of(settings) | model["settings"])
-    train = settings.train
-    steps = train.steps or max(100, math.ceil(3 * num_queries / train.batch_size))
-    every = train.checkpoint_every or max(1, min(5000, steps // max(10, (settings.mining.lag or 0) + 3)))
+    train, is_retriever = settings.train, model["is_retriever"]
+    steps = train.steps or _steps(settings, dataset, is_retriever)
+    interval = _interval(settings, dataset, steps)
+    every = train.checkpoint_every or min(interval, _MAX_INTERVAL)
     automatic = {
         "train.steps": steps,
         "train.checkpoint_every": every,
-        "train.warm_start_steps": steps // 10,
-        "train.lr": _rate(model["width"], model["num_layers"]),
+        "train.warm_start_steps": 0 if is_retriever else steps // 10,
+        "train.lr": _rate(model),
         "train.lr_warmup_steps": min(5000, steps // 10),
-        "train.temperature": 0.1
-        if settings.model.scoring == "late"
-        else 0.05
-        if settings.model.similarity == "cosine"
-        else 1.0,
-        "mining.max_staleness": 3 * every,
+        "train.temperature": _temperature(settings, model),
+        "mining.max_staleness": 3 * (train.checkpoint_every or interval),
     }
     return settings_from(automatic | options_of(settings))
 
 
-def _rate(width: int, num_layers: int) -> float:
-    """A power law through 5e-4 for a two-layer, 128-wide model and the customary 2e-5 for BERT-base."""
-    return float(f"{5e-4 * (width * num_layers / 256) ** -0.9:.1g}")
+def _steps(settings: Settings, dataset: Dataset, is_retriever: bool) -> int:
+    """A query's further positives teach less and less, so a pass is the geometric mean of the queries and the pairs."""
+    train = dataset.split("train")
+    one_pass = math.sqrt(len(train) * len(train.positives.values)) / settings.train.batch_size
+    return max(30, math.ceil(one_pass)) if is_retriever else max(150, math.ceil(2 * one_pass))
+
+
+def _interval(settings: Settings, dataset: Dataset, steps: int) -> int:
+    """About as many steps as a refresh takes, in four to ten equal parts of the run."""
+    num_texts = len(dataset.corpus) + len(dataset.split("train"))
+    refresh = num_texts // (_MINING_SPEED_UP * settings.train.batch_size * (1 + settings.train.negatives))
+    count = max(4 + (settings.mining.lag or 0), min(10, steps // max(10, refresh)))
+    return math.ceil(steps / count)
+
+
+def _rate(model: dict[str, Any]) -> float:
+    """A power law through 5e-4 for two layers 128 wide and the customary 2e-5 for BERT-base; half for a retriever."""
+    rate = 5e-4 * (model["width"] * model["num_layers"] / 256) ** -0.9
+    return float(f"{rate / 2 if model['is_retriever'] else rate:.1g}")
+
+
+def _temperature(settings: Settings, model: dict[str, Any]) -> float:
+    if settings.model.similarity == "dot":
+        return 1.0
+    if settings.model.scoring == "late" or not model["is_retriever"]:
+        return 0.1
+    # A retriever keeps the scale that it has learnt: E5's cosines all lie above 0.7, and it was trained at 0.01.
+    return max(0.01, round(0.05 * (1 - model["unrelated_cosine"]), 3))

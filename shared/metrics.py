@@ -36,7 +36,12 @@ class Pool(NamedTuple):
         return pooled_auc(self.positives, self.negatives)
 
 
-def score_ranking(ranking: Ranking, split: Split, corpus: Corpus, min_grade: int) -> dict[str, float]:
+class Scored(NamedTuple):
+    metrics: dict[str, float]
+    pool: Pool
+
+
+def score_ranking(ranking: Ranking, split: Split, corpus: Corpus, min_grade: int) -> Scored:
     is_positive = split.positives.contains(ranking.rows)
     # Nothing below the last judged hit changes a metric, and naming those passages would take most of the time.
     is_judged = is_positive | split.verified.contains(ranking.rows) if min_grade > 1 else is_positive
@@ -47,11 +52,11 @@ def score_ranking(ranking: Ranking, split: Split, corpus: Corpus, min_grade: int
         query: dict(zip(map(names.__getitem__, rows[:length].tolist()), scores[:length].tolist(), strict=True))
         for query, rows, scores, length in zip(split.ids, ranking.rows, ranking.scores, lengths, strict=True)
     }
-    return trec_metrics(split.qrels, run, min_grade) | {"AUC": pool_of(ranking, split).auc}
+    pool = _pool(ranking, is_positive)
+    return Scored(trec_metrics(split.qrels, run, min_grade) | {"AUC": pool.auc}, pool)
 
 
-def pool_of(ranking: Ranking, split: Split) -> Pool:
-    is_positive = split.positives.contains(ranking.rows)
+def _pool(ranking: Ranking, is_positive: np.ndarray) -> Pool:
     is_negative = ~is_positive & (ranking.rows != NOTHING)
     is_within = is_negative.cumsum(1) <= AUC_DEPTH
     return Pool(

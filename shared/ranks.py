@@ -1,9 +1,7 @@
 """The processes of one service, as `torchrun` or the supervisor started them. One process needs no process group."""
 
 import contextlib
-import ctypes
 import os
-import platform
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,6 +9,8 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+
+from .device import default_device
 
 T = TypeVar("T")
 
@@ -47,15 +47,6 @@ class Ranks:
         return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
 
 
-def default_device() -> torch.device:
-    if not torch.cuda.is_available():
-        _keep_freed_memory()
-        return torch.device("cpu")
-    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-    torch.cuda.set_device(device)
-    return device
-
-
 @contextlib.contextmanager
 def joined_ranks(exchange_tensors: bool) -> Iterator[Ranks]:
     device, size = default_device(), int(os.environ.get("WORLD_SIZE", 1))
@@ -67,22 +58,3 @@ def joined_ranks(exchange_tensors: bool) -> Iterator[Ranks]:
     group = dist.new_group(backend="nccl") if exchange_tensors and has_own_gpu else None
     yield Ranks(device, dist.get_rank(), size, group)
     dist.destroy_process_group()  # not after an error: it would wait for peers that are gone
-
-
-def make_deterministic() -> None:
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.use_deterministic_algorithms(True)
-    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore
-
-
-def describe(device: torch.device) -> str:
-    """The kind of processor, for choices that hold only on it."""
-    return torch.cuda.get_device_name(device) if device.type == "cuda" else torch.backends.cpu.get_cpu_capability()
-
-
-def _keep_freed_memory() -> None:
-    """glibc returns large blocks to the kernel at once, so each layer would pay page faults for its activations."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 512 << 20)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)

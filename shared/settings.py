@@ -33,8 +33,6 @@ class DataSettings(Section):
     """`pyserini` keeps its index on disk, for millions of passages. It needs its extra and Java 21."""
     min_grade: PositiveInt = 1
     """The lowest judgment that makes a passage relevant."""
-    dev_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
-    """Share of the training queries held out, up to 1,000, where the data has no dev split."""
 
 
 class ModelSettings(Section):
@@ -66,7 +64,7 @@ class ModelSettings(Section):
 
 class TrainSettings(Section):
     steps: PositiveInt | None = None
-    """Updates in all. Automatic: three passes over the queries, and at least 100."""
+    """Updates in all. Automatic: two passes and at least 150; for a retriever, one pass and at least 30."""
     batch_size: PositiveInt = 32
     """Queries per update, over all ranks."""
     negatives: PositiveInt = 1
@@ -83,14 +81,14 @@ class TrainSettings(Section):
     """`infonce` contrasts within a query, `mw` across all queries, `pairwise` with each hard negative alone."""
     mw_weight: PositiveFloat = 10.0
     """The factor of the Mann-Whitney term in `infonce+mw`."""
-    mw_temperature: PositiveFloat | None = None
-    """A temperature of its own for the Mann-Whitney loss. Unset: `train.temperature`."""
     temperature: PositiveFloat | None = None
-    """Scores are divided by this. Automatic: 0.05 for cosine, 1 for dot products, 0.1 for `late`."""
+    """Scores are divided by this. Automatic: 0.1; 1 for dot products; for a retriever, from its cosines' range."""
     optimizer: Literal["adamw", "lamb"] = "adamw"
     """The update rule."""
     lr: PositiveFloat | None = None
-    """Peak learning rate. Automatic: from the model's size."""
+    """Peak learning rate. Automatic: from the model's size, and half that for a retriever."""
+    embedding_lr_factor: PositiveFloat = 5.0
+    """The word embeddings learn at this many times the rate, since most words come up in few steps."""
     lr_warmup_steps: NonNegativeInt | None = None
     """Steps over which the rate rises; it then falls linearly. Automatic: a tenth of the steps, at most 5,000."""
     weight_decay: NonNegativeFloat = 0.01
@@ -100,13 +98,13 @@ class TrainSettings(Section):
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """Replaces every dropout rate of the model while it trains."""
     warm_start_steps: NonNegativeInt | None = None
-    """Steps on BM25 negatives before any checkpoint is mined. Automatic: a tenth of the steps."""
+    """Steps on BM25 negatives before any checkpoint is mined. Automatic: a tenth of all, or 0 for a retriever."""
     warm_start_lr: PositiveFloat | None = None
     """Give the warm start a schedule of its own with this peak; `train.lr` then starts afresh after it."""
     patience: PositiveInt | None = None
     """Stop early when this many scored checkpoints in a row have not beaten the best. Unset: never."""
     checkpoint_every: PositiveInt | None = None
-    """Automatic: a tenth of the steps, at most 5,000."""
+    """Automatic: about the steps that a refresh takes, from a tenth to a quarter of all, and at most 5,000."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`auto` is bf16 where the device has it, fp16 with loss scaling on older GPUs, else fp32."""
     token_budget: PositiveInt | None = None
@@ -123,7 +121,7 @@ class MiningSettings(Section):
     lag: NonNegativeInt | None = None
     """Adopt each generation exactly this many checkpoints after its source, reproducibly. Unset: when it appears."""
     max_staleness: NonNegativeInt | None = None
-    """Without a lag, the trainer waits rather than use negatives older than this. Automatic: three checkpoints."""
+    """Without a lag, the trainer waits rather than use older negatives. Automatic: three refreshes or checkpoints."""
     precision: Literal["auto", "exact"] = "auto"
     """`auto` mines with the fastest arithmetic that passes the overlap check; `exact` with float32."""
     metric: Metric = "nDCG@10"
@@ -159,8 +157,6 @@ class DenoiseSettings(Section):
     """A CLIP model, as a teacher that compares a query with a passage's picture."""
     image_model: str | None = None
     """An image encoder, to doubt negatives whose picture looks like a positive's."""
-    image_centre: Share = 0.9
-    """The cosine of two pictures at which that evidence is one half."""
     shared_words: bool = False
     """Doubt negatives that share most of their words with a positive."""
     slope: PositiveFloat = 30.0

@@ -7,12 +7,13 @@ from toys import ance, make_model, sentences
 
 from ance import api
 from ance.inferencer.backend import overlap
-from ance.inferencer.index import TorchIndex, fastest_index
+from ance.inferencer.index import TorchIndex
+from ance.inferencer.index_choice import fastest_index
 from ance.shared.data.ragged import Strings
+from ance.shared.device import default_device
 from ance.shared.encoder.encoding import Encoding
 from ance.shared.encoder.kernels import HalfGPUKernels
 from ance.shared.encoder.saved import load_encoder
-from ance.shared.ranks import default_device
 from ance.shared.settings import ModelSettings
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -12,7 +12,8 @@ from sklearn.metrics import roc_auc_score
 from toys import read_jsonl
 
 from ance import api
-from ance.inferencer.index import TorchIndex, probe_in_child
+from ance.inferencer.index import TorchIndex
+from ance.inferencer.index_choice import probe_in_child
 from ance.inferencer.retrieve import Search, scan, shards_of
 from ance.shared.data.ragged import Ragged, Strings
 from ance.shared.data.store import Corpus

@@ -11,10 +11,10 @@ from toys import ance, read_jsonl, sentences, write_beir
 from ance import api
 from ance.inferencer import backend
 from ance.inferencer.backend import Sample, choose_backend, overlap
+from ance.shared.device import default_device
 from ance.shared.encoder.attention import _attend_without_shift
 from ance.shared.encoder.saved import load_encoder
 from ance.shared.prepared import Prepared
-from ance.shared.ranks import default_device
 from ance.shared.run.directory import Run
 from ance.shared.schedule import queries_at
 from ance.shared.settings import MiningSettings, ModelSettings

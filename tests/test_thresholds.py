@@ -56,10 +56,10 @@ def test_the_loss_bounds_the_area_over_the_roc_curve(seed, lead):
     assert 1 - auc <= mann_whitney(scores, positives, is_negative.float()) / math.log(2)
 
 
-def test_the_mix_has_its_weight_and_its_own_temperature():
+def test_the_mix_has_its_weight():
     scores, positives, weights = batch(2)
-    mix = {"train.loss": "infonce+mw", "train.mw_weight": 3, "train.temperature": 0.05, "train.mw_temperature": 0.1}
-    expected = infonce(scores, positives, weights) + 3 * mann_whitney(scores / 2, positives, weights)
+    mix = {"train.loss": "infonce+mw", "train.mw_weight": 3}
+    expected = infonce(scores, positives, weights) + 3 * mann_whitney(scores, positives, weights)
     torch.testing.assert_close(loss_for(settings_from(mix))(scores, positives, weights), expected)
 
 

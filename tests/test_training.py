@@ -117,10 +117,12 @@ def test_a_cached_gradient_with_dropout_is_the_slope_of_the_loss(prepare):
 def test_an_update_is_adamw_on_the_clipped_gradient(prepare):
     run = prepare(train__precision="fp32", train__weight_decay=0, train__max_grad_norm=0.1)
     (ours, examples), (theirs, _) = learner_for(run), learner_for(run)
-    reference = torch.optim.AdamW(theirs.encoder.parameters(), weight_decay=0)
+    others = dict(theirs.encoder.named_parameters())
+    words = others.pop("backbone.embeddings.word_embeddings.weight")
+    reference = torch.optim.AdamW([{"params": list(others.values())}, {"params": [words]}], weight_decay=0)
     for step, rate in enumerate([0.75e-3, 1.5e-3, 2.25e-3]):
         ours.learn(examples, step)
-        reference.param_groups[0]["lr"] = rate
+        reference.param_groups[0]["lr"], reference.param_groups[1]["lr"] = rate, 5 * rate
         theirs.backpropagate(examples, step)
         torch.nn.utils.clip_grad_norm_(theirs.encoder.parameters(), 0.1)
         reference.step()

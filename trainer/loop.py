@@ -6,10 +6,12 @@ import time
 
 import torch
 
+from ..shared.cores import Cores
+from ..shared.device import describe, make_deterministic
 from ..shared.encoder.saved import load_encoder
 from ..shared.errors import Damaged, UserError
 from ..shared.prepared import Prepared
-from ..shared.ranks import Ranks, describe, make_deterministic
+from ..shared.ranks import Ranks
 from ..shared.run.history import History
 from ..shared.run.service import Service
 from ..shared.schedule import Schedule
@@ -41,7 +43,7 @@ class Trainer:
         self.step = self.checkpoints.restore(ranks.from_leader(resume_point))
         self._history = History(service.run)
         self._last_step = ranks.from_leader(self._history.last_step(self.settings))
-        self.progress = Progress(service)
+        self.progress, self._cores = Progress(service), Cores(service)
         self._probed = 0, 0  # the generation and the step
 
     def train(self) -> None:
@@ -51,6 +53,7 @@ class Trainer:
         if self.step == 0:
             self._save()
         while self.step < self._last_step and self.negatives.make_ready(self.step, while_waiting=self._save):
+            self._cores.take_what_is_free()
             started = time.perf_counter()
             examples = self.drawer.draw(self.negatives.current, self.step)
             figures = self._learn(examples)
@@ -67,6 +70,7 @@ class Trainer:
 
     def _save(self) -> None:
         self.checkpoints.raise_if_failed()
+        self._cores.give_back()
         generation = self.negatives.current
         self.checkpoints.save(
             self.step, generation.number, generation.source_step, self.step == self._last_step < self.schedule.steps

@@ -42,15 +42,11 @@ def mann_whitney(scores: Tensor, positives: Tensor, weights: Tensor) -> Tensor:
 def loss_for(settings: Settings) -> Loss:
     train = settings.train
     contrast = partial(infonce, max_share=settings.denoise.max_share)
-    sharpness = (train.temperature or 1) / (train.mw_temperature or train.temperature or 1)
-
-    def mw(scores: Tensor, positives: Tensor, weights: Tensor) -> Tensor:
-        return mann_whitney(scores * sharpness, positives, weights)
 
     def both(*batch: Tensor) -> Tensor:
-        return contrast(*batch) + train.mw_weight * mw(*batch)  # type: ignore
+        return contrast(*batch) + train.mw_weight * mann_whitney(*batch)  # type: ignore
 
-    return {"infonce": contrast, "pairwise": pairwise, "mw": mw, "infonce+mw": both}[train.loss]
+    return {"infonce": contrast, "pairwise": pairwise, "mw": mann_whitney, "infonce+mw": both}[train.loss]
 
 
 class _AllPairs(torch.autograd.Function):

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from ..shared.encoder.model import Encoder
 from ..shared.settings import TrainSettings
 from .lamb import Lamb
 
@@ -22,12 +23,17 @@ def learning_rate(settings: TrainSettings, step: int) -> float:
 
 
 class Optimizer:
-    def __init__(self, model: nn.Module, settings: TrainSettings, scale_loss: bool) -> None:
+    def __init__(self, model: Encoder, settings: TrainSettings, scale_loss: bool) -> None:
         self._settings = settings
         self._parameters = {name: value for name, value in model.named_parameters() if value.requires_grad}
+        words = {tower.backbone.get_input_embeddings().weight for tower in model.towers}
         groups = [
-            {"params": [p for p in self._parameters.values() if p.ndim > 1], "weight_decay": settings.weight_decay},
-            {"params": [p for p in self._parameters.values() if p.ndim <= 1], "weight_decay": 0.0},
+            {
+                "params": [p for p in self._parameters.values() if (p in words, p.ndim > 1) == (is_words, is_matrix)],
+                "weight_decay": settings.weight_decay if is_matrix else 0.0,
+                "lr_factor": settings.embedding_lr_factor if is_words else 1.0,
+            }
+            for is_words, is_matrix in ((True, True), (False, True), (False, False))
         ]
         self._rule = Lamb(groups) if settings.optimizer == "lamb" else torch.optim.AdamW(groups, fused=True)
         self._scale_loss = scale_loss
@@ -41,7 +47,7 @@ class Optimizer:
             if factor != 1.0:
                 torch._foreach_mul_(gradients, factor)
             for group in self._rule.param_groups:
-                group["lr"] = learning_rate(self._settings, step)
+                group["lr"] = learning_rate(self._settings, step) * group["lr_factor"]
             self._rule.step()
         if self._scale_loss:
             self.loss_scale *= 0.5 if not math.isfinite(norm) else 2.0 if step % 1000 == 999 else 1.0

@@ -15,9 +15,10 @@ from ...shared.data.ragged import Strings
 from ...shared.encoder import hub
 from ...shared.encoder.saved import explaining_bad_model, load_transformer
 from ...shared.run.publish import digest_of
-from .base import Context, PairFunction, dot_products
+from .base import Context, PairFunction, dot_products, likeness
 
 _BATCH = 32
+_ALIKE = 0.9  # the cosine of two pictures at which the evidence is one half
 
 logger = logging.getLogger(__name__)
 
@@ -50,13 +51,13 @@ def text_image_agreement(context: Context, name: str) -> PairFunction:
     return dot_products(context.vectors(f"clip-{key}-query", context.train.texts, of_queries), pictures)
 
 
-def visual_similarity(context: Context, name: str) -> PairFunction:
-    """The cosine of two passages' pictures."""
+def from_looks(context: Context, name: str) -> PairFunction:
+    """Evidence from a picture that looks like a positive's."""
     model = cache(partial(_load, name, context.device))
     pictures = context.vectors(
         f"image-{digest_of(hub.fingerprint(name))[:12]}", context.corpus.images, partial(_of_pictures, context, model)
     )
-    return dot_products(pictures, pictures)
+    return likeness(context, dot_products(pictures, pictures), _ALIKE, context.settings.slope)
 
 
 def _load(name: str, device: torch.device) -> tuple[Any, Any]:

@@ -155,7 +155,7 @@ class Builder:
         texts = sorted({queries[query] for query in train}, key=_hash)
         if len(texts) < 2:
             raise UserError("There is one training query and no dev split to choose a model by. Add more queries.")
-        held = set(texts[: max(1, min(MAX_HELD_OUT, int(self._settings.dev_share * len(texts))))])
+        held = set(texts[: max(1, min(MAX_HELD_OUT, len(texts) // 10))])
         usable["train"] = [query for query in train if queries[query] not in held]
         usable["dev"] = [query for query in train if queries[query] in held]
         self._queries["dev"], self._judgments["dev"] = queries, self._judgments["train"]

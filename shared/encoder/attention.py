@@ -13,6 +13,8 @@ from .batch import Batch
 
 # Not cuDNN's, which plans afresh for each shape that it meets, and blocks come in many.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+# On a CPU, bf16 products are compiled for each shape. Below this much work, training is faster in float32.
+_SMALL_BLOCK = 50_000_000
 
 
 def has_unpadded_kernel(device: torch.device, dtype: torch.dtype, head_width: int, dropout: float) -> bool:
@@ -35,12 +37,13 @@ def attend(qkv: Tensor, batch: Batch, num_heads: int, dropout: float) -> Tensor:
         return context.flatten(1)  # type: ignore
     contexts = []
     for block, part in batch.split(qkv):
-        query, key, value = part.permute(2, 0, 3, 1, 4)  # [texts, heads, length, head width]
+        is_small = qkv.is_cpu and qkv.requires_grad and part.numel() * block.length < _SMALL_BLOCK
+        query, key, value = (part.float() if is_small else part).permute(2, 0, 3, 1, 4)  # [texts, heads, length, -1]
         if qkv.is_cuda:
             context = _attend_with_softmax(query, key, value, block.mask, dropout)
         else:
             context = _attend_without_shift(query, key, value, block.mask, dropout)
-        contexts.append(context.transpose(1, 2).reshape(block.num_texts * block.length, -1))
+        contexts.append(context.transpose(1, 2).to(qkv.dtype).reshape(block.num_texts * block.length, -1))
     return torch.cat([*contexts, qkv.new_zeros(batch.num_spare, contexts[0].shape[1])])
 
 

@@ -26,6 +26,13 @@ _AS_SETTINGS = (
     "query_prompt",
     "passage_prompt",
 )
+_UNRELATED = (
+    "The ferry leaves the harbour twice a day in winter.",
+    "Interest on the loan is added at the end of each month.",
+    "Knead the dough until it is smooth, then let it rest.",
+    "A compiler turns source code into machine instructions.",
+    "The defender was sent off just before half-time.",
+)
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +70,12 @@ class Encoder(nn.Module):
         if len(self.recipe.pooling) == 1:
             settings["model.pooling"] = self.recipe.pooling[0]
         config = self.backbone.config
-        return {"settings": settings, "width": config.hidden_size, "num_layers": config.num_hidden_layers}
+        size = {"width": config.hidden_size, "num_layers": config.num_hidden_layers}
+        return size | {
+            "settings": settings,
+            "is_retriever": self.recipe.is_retriever,
+            "unrelated_cosine": self._unrelated_cosine(),
+        }
 
     def body(self, kernels: Kernels, dropout: float = 0.0, recompute: bool = False) -> Body:
         """A way to run the present weights. It goes stale when they change."""
@@ -141,6 +153,12 @@ class Encoder(nn.Module):
         order, pad_id = np.argsort(-tokens.lengths, kind="stable"), self.backbone.config.pad_token_id or 0
         visible = self.tokenizer.visible_lengths(tokens, is_query)[order]
         return Batch.of(tokens.take(order), self.device, pad_id, body.unpadded, visible), order
+
+    @torch.no_grad()
+    def _unrelated_cosine(self) -> float:
+        tokens, num_places = self.tokenizer(Strings.of(_UNRELATED), "passage"), self.recipe.num_places("passage")
+        vectors = self.embed(self.body(Kernels()), tokens, np.zeros(len(tokens), bool), num_places)
+        return 1 - nn.functional.pdist(nn.functional.normalize(vectors.flatten(1))).square().mean().item() / 2
 
     @torch.no_grad()
     def _packed_form_matches(self) -> bool:

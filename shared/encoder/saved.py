@@ -17,8 +17,9 @@ from ..errors import UserError
 from ..run.publish import MANIFEST, Published
 from ..settings import ModelSettings
 from .hub import locate
+from .layout import layout_files, read_recipe
 from .model import Encoder
-from .recipe import Module, Recipe, layout_files, read_recipe
+from .recipe import Module, Recipe, with_settings
 from .tokenizer import Tokenizer
 
 TRUST_VARIABLE = "ANCE_TRUST_REMOTE_CODE"  # not a setting, or a run directory could grant itself the right
@@ -62,7 +63,7 @@ def load_encoder(settings: ModelSettings, device: torch.device, max_automatic_to
             published, files={name: entry for name, entry in published.files.items() if name.endswith(WEIGHTS)}
         ).verify()
     with explaining_bad_model(name):
-        recipe = read_recipe(folder, settings)
+        recipe = with_settings(read_recipe(folder), settings)
         encoder = _load_tower(recipe, settings, device, max_automatic_tokens)
         if recipe.query_tower:
             shared = {

@@ -1,4 +1,4 @@
-"""What a service tells the world about itself: a small file, rewritten twice a second."""
+"""What a service says of itself: a small file, rewritten twice a second and when a wait begins or ends."""
 
 import contextlib
 import json
@@ -19,6 +19,7 @@ class Heartbeat:
     def __init__(self) -> None:
         self._fields: dict[str, Any] = {"format": FORMAT, "pid": os.getpid(), "activity": "starting", "progress": 0}
         self._progress_at = time.monotonic()
+        self._is_due = threading.Event()
 
     def advance(self, **fields: Any) -> None:
         """Count one unit of progress, and update what is shown."""
@@ -29,10 +30,12 @@ class Heartbeat:
     def waiting(self, reason: str) -> Iterator[None]:
         """Declare a wait, which is not a hang however long it lasts."""
         self.advance(waiting=reason)
+        self._is_due.set()
         try:
             yield
         finally:
             self.advance(waiting=None)
+            self._is_due.set()
 
     @contextlib.contextmanager
     def beating(self, path: Path) -> Iterator[None]:
@@ -40,7 +43,9 @@ class Heartbeat:
         done = threading.Event()
 
         def beat() -> None:
-            while not done.wait(_INTERVAL):
+            while not done.is_set():
+                self._is_due.wait(_INTERVAL)
+                self._is_due.clear()
                 self._write(path)
 
         self._write(path)
@@ -53,6 +58,7 @@ class Heartbeat:
             raise
         finally:
             done.set()
+            self._is_due.set()
             thread.join()
             self.advance(exited=True)
             self._write(path)

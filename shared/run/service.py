@@ -5,7 +5,6 @@ import functools
 import json
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from .locks import hold
 from .publish import FORMAT, check_format, replace_file
 
 SUPERVISOR_VARIABLE = "ANCE_SUPERVISOR_PID"
+CORES_VARIABLE = "ANCE_CORES_WHEN_ALONE"
 
 
 class Stopped(BaseException):
@@ -64,8 +64,10 @@ class Service:
 
     def damage_seen_by_peer(self) -> list[str]:
         """Digests of this service's folders that the other one could not verify. Only their owner may act on them."""
-        peer = "inferencer" if self.name == "trainer" else "trainer"
-        return read_heartbeat(self.run.heartbeat(peer)).get("damaged", [])
+        return self.peer_heartbeat().get("damaged", [])
+
+    def peer_heartbeat(self) -> dict[str, Any]:
+        return read_heartbeat(self.run.heartbeat("inferencer" if self.name == "trainer" else "trainer"))
 
     def recall(self, key: str) -> Any:
         """A choice that an earlier process of this service measured and stored, or None."""
@@ -99,11 +101,3 @@ def die_with_launcher() -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-
-
-def exit_if_one_of_several() -> None:
-    """For a rank whose work is done. Left to wind down, Python now and then aborts in one of gloo's threads."""
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(0)

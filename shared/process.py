@@ -1,0 +1,20 @@
+"""How a process of ance's own starts and ends. A program that imports ance is left as it is."""
+
+import atexit
+import gc
+import os
+import sys
+
+
+def collect_garbage_rarely() -> None:
+    """Importing torch and transformers makes millions of objects, and a third of that time would go to walking them."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
+def exit_if_one_of_several() -> None:
+    """For a rank whose work is done. Left to wind down, Python now and then aborts in one of gloo's threads."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
