@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import platform
+import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -60,6 +61,10 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
     """In Markdown, to be pasted into docs/."""
     lines = [header, ["---"] * len(header), *rows]
     print(f"\n{title}\n", *(f"| {' | '.join(map(str, line))} |" for line in lines), sep="\n", flush=True)
+
+
+def spread(values: list[float]) -> str:
+    return f"{statistics.mean(values):.3f}" + (f" ± {statistics.stdev(values):.3f}" if values[1:] else "")
 
 
 def hardware() -> str:

@@ -5,8 +5,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from common import CROSS, MINILM, TINY, hardware, print_table
-from trials import SETS, Lab, Trial, run_trials, spread
+from common import CROSS, MINILM, TINY, hardware, print_table, spread
+from trials import SETS, Lab, Trial, run_trials
 
 TEACHER = {"denoise.teacher": "minilm"}
 MIX = {"train.loss": "infonce+mw"}
@@ -37,10 +37,8 @@ def denoising(base: dict, teacher: dict) -> dict[str, dict]:
 STUDIES = {
     "losses-dev": Study(
         {"defaults": {}}
-        | each("train.mw_temperature", 0.05, 0.1, base={"train.loss": "mw"})
+        | each("train.temperature", 0.05, 0.1, base={"train.loss": "mw"})
         | each("train.mw_weight", 10, 50, base=MIX)
-        | each("train.mw_weight", 10, 50, base=MIX | {"train.mw_temperature": 0.15})
-        | each("train.mw_temperature", 0.02, base=MIX)
         | each("train.lr", 1e-3, base=MIX)
         | each("train.batch_size", 128, base=MIX)
         | each("train.negatives", 8, base=MIX)

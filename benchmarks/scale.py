@@ -22,11 +22,12 @@ from ance import api
 from ance.api.inputs import open_dataset
 from ance.api.parts import Parts
 from ance.inferencer.backend import overlap
+from ance.shared.device import default_device
 from ance.shared.encoder.saved import load_encoder
 from ance.shared.generation import Generation
 from ance.shared.options import settings_from
 from ance.shared.prepared import Prepared
-from ance.shared.ranks import Ranks, default_device
+from ance.shared.ranks import Ranks
 from ance.shared.run.directory import Run
 from ance.shared.run.service import Service
 from ance.shared.settings import DataSettings

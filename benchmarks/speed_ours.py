@@ -15,10 +15,11 @@ from ance.inferencer.backend import Sample, choose_backend
 from ance.inferencer.outputs import Outputs
 from ance.inferencer.refresh import Refresher
 from ance.inferencer.task import Task
+from ance.shared.device import default_device
 from ance.shared.encoder.saved import load_encoder
 from ance.shared.generation import Generation
 from ance.shared.prepared import Prepared
-from ance.shared.ranks import Ranks, default_device
+from ance.shared.ranks import Ranks
 from ance.shared.run.directory import Run
 from ance.shared.run.publish import Published
 from ance.shared.run.service import Service

@@ -11,7 +11,6 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_compl
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-import numpy as np
 import variations
 
 from ance import api
@@ -114,7 +113,3 @@ def run_trials(lab: Lab, trials: list[Trial], results: Path, num_workers: int) -
             done[futures[future].key] = future.result()
             print(json.dumps([futures[future].key, future.result()]), file=file, flush=True)
     return done
-
-
-def spread(values: list[float]) -> str:
-    return f"{np.mean(values):.3f}" + (f" ± {np.std(values, ddof=1):.3f}" if values[1:] else "")
