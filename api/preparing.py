@@ -52,7 +52,7 @@ def ensure_prepared(service: Service, options: Options) -> None:
     automatic = {
         key: value
         for key, value in options_of(resolved).items()
-        if key not in options_of(settings) and value not in ("", False)
+        if key not in options_of(settings) and value != "" and value is not False
     }
     logger.info("Chose %s.", ", ".join(f"{key}={value}" for key, value in automatic.items()))
 

@@ -15,6 +15,7 @@ T = TypeVar("T")
 # Without a network, name folders in these variables.
 TINY = os.environ.get("TINY", "google/bert_uncased_L-2_H-128_A-2")
 MINILM = os.environ.get("MINILM", "sentence-transformers/all-MiniLM-L6-v2")
+E5 = os.environ.get("E5", "intfloat/e5-small-v2")
 CROSS = os.environ.get("CROSS", "cross-encoder/ms-marco-MiniLM-L6-v2")
 
 

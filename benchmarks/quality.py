@@ -2,7 +2,7 @@
 
 import argparse
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from common import CROSS, MINILM, TINY, hardware, print_table, spread
@@ -11,6 +11,9 @@ from trials import SETS, Lab, Trial, run_trials
 TEACHER = {"denoise.teacher": "minilm"}
 MIX = {"train.loss": "infonce+mw"}
 FOUR = {"train.negatives": 4}
+# Held fixed, so that the figures of a feature do not move with the defaults.
+FIXED = {"train.temperature": 0.05, "train.embedding_lr_factor": 1}
+ONCE = {"checkpoints": 2}  # the one half-way is mined
 NOISY = ("nfcorpus/hidden", "medquad/planted")
 
 
@@ -21,6 +24,7 @@ class Study:
     columns: tuple[str, ...] = ("nDCG@10",)
     num_seeds: int = 3
     extras: tuple[str, ...] = ()
+    base: dict = field(default_factory=FIXED.copy)
 
 
 def each(key: str, *values: object, base: dict | None = None) -> dict[str, dict]:
@@ -81,15 +85,23 @@ STUDIES = {
         ("nDCG@10", "pool", "suspects"),
         extras=("suspects",),
     ),
-    "late": Study(each("model.scoring", "single", "late"), ("scifact", "nfcorpus")),
+    "late": Study({"single": {}, "late": {"model.scoring": "late", "train.temperature": 0.1}}, ("scifact", "nfcorpus")),
     "maxp": Study(each("model.scoring", "single", "maxp"), ("medquad/joined",)),
     "negatives": Study(
         {
             "random": {"mining.source": "random"},
             "BM25": {"mining.source": "bm25"},
+            "mined once": ONCE,
             "ANCE, uniform": {"train.draw": "uniform"},
             "ANCE": {},
-        }
+        },
+        base={},
+    ),
+    "interval": Study(
+        {f"{400 // count} steps": {"checkpoints": count, "mining.queries": "next"} for count in (40, 10)}
+        | {"80 steps": {}, "200 steps": ONCE},
+        ("medquad",),
+        base={},
     ),
     "precision": Study(each("mining.precision", "auto", "exact"), ("scifact",)),
 }
@@ -109,7 +121,7 @@ def main() -> None:
         study = STUDIES[name]
         extras = study.extras + ("oracle",) * (arm == "oracle")
         return [
-            Trial(data, study.arms[arm], seed, "dev" if name.endswith("-dev") else "test", extras)
+            Trial(data, study.base | study.arms[arm], seed, "dev" if name.endswith("-dev") else "test", extras)
             for seed in range(study.num_seeds)
         ]
 

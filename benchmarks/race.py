@@ -7,11 +7,12 @@ import numpy as np
 from common import TINY, hardware, print_table, spread
 from racers import Track
 
-# Tokens, for both sides; the peer's steps a round; and ance's steps, where None leaves them to it.
+# Tokens, for both sides; the peer's steps a round; and ance's steps: its own choice (None), and as many as fit a third
+# of the peer's time and all of it.
 SETS = {
-    "medquad": (64, 400, (250, None, 2000)),
-    "scifact": (128, 200, (None, 600)),
-    "nfcorpus": (128, 200, (200, None)),
+    "medquad": (64, 400, (550, None, 2000)),
+    "scifact": (128, 200, (None, 700)),
+    "nfcorpus": (128, 200, (250, None)),
 }
 SEEDS = (0, 1, 2)
 ROUNDS = 3

@@ -23,7 +23,7 @@ SETS = {"medquad": (64, 400), "scifact": (128, 200), "nfcorpus": (128, 400)}
 @dataclass(frozen=True)
 class Trial:
     data: str  # a set, or a set and a variation: "nfcorpus/hidden"
-    settings: dict = field(default_factory=dict)
+    settings: dict = field(default_factory=dict)  # and "checkpoints": how many there are, if not five
     seed: int = 0
     split: str = "dev"
     extras: tuple[str, ...] = ()  # "oracle", "suspects", "zero-shot"
@@ -41,10 +41,11 @@ class Lab:
 
     def settings(self, trial: Trial) -> dict:
         tokens, steps = SETS[trial.data.split("/")[0]]
-        steps = trial.settings.get("train.steps", steps)
+        own = dict(trial.settings)
+        steps = own.get("train.steps", steps)
         base = {"model.name": "tiny", "model.passage_tokens": tokens, "train.steps": steps, "seed": trial.seed}
-        base |= {"train.checkpoint_every": steps // 5, "train.warm_start_steps": steps // 5, "mining.lag": 0}
-        return {key: self.models.get(value, value) for key, value in (base | trial.settings).items()}
+        base |= {"train.checkpoint_every": steps // own.pop("checkpoints", 5), "train.warm_start_steps": steps // 5}
+        return {key: self.models.get(value, value) for key, value in (base | {"mining.lag": 0} | own).items()}
 
     def base(self, data: str) -> Path:
         return self.scratch / data.replace("/", "-")

@@ -83,9 +83,11 @@ class Outputs:
             result.generation.save(folder)
 
     def _keep_if_best(self, task: Task, scores: dict[str, Any]) -> None:
-        """Step 0 always stays, in case the plain path shows that nothing beat it."""
+        """A tie goes to more training, since a few dev queries may all be right from the start. Step 0 always stays, in
+        case the plain path shows that nothing matched it.
+        """
         metric, best = task.settings.mining.metric, self._history.best(task.settings)
-        if best and task.step and scores["metrics"][metric] <= best.meta["metrics"][metric]:
+        if best and task.step and scores["metrics"][metric] < best.meta["metrics"][metric]:
             return
         if best and best.meta["source_digest"] == task.digest:
             return

@@ -6,11 +6,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from toys import ance, read_jsonl, sentences, write_beir
+from toys import ance, finish, read_jsonl, sentences, start, write_beir
 
 from ance import api
 from ance.inferencer import backend
 from ance.inferencer.backend import Sample, choose_backend, overlap
+from ance.inferencer.refresh import Refresher
 from ance.shared.device import default_device
 from ance.shared.encoder.attention import _attend_without_shift
 from ance.shared.encoder.saved import load_encoder
@@ -98,3 +99,29 @@ def test_a_gpu_compiles_only_for_a_large_corpus(corpus_size, expected, trained, 
     monkeypatch.setattr(backend, "has_bf16", lambda device: True)
     encoder = SimpleNamespace(device=torch.device("cuda"), is_packed=True)
     assert backend._candidates(encoder, replace(trained[1], corpus_size=corpus_size)) == expected
+
+
+@pytest.mark.parametrize(
+    ("leader", "confirmed", "best", "plain"),
+    [(0.6, None, 40, [0, 40]), (0.9, 0.85, 20, [0, 40, 20]), (0.9, 0.7, 40, [0, 40, 20])],
+)
+def test_an_earlier_model_is_scored_again_only_if_it_leads_the_last(
+    prepare, monkeypatch, leader, confirmed, best, plain
+):
+    scores = {(20, False): leader, (20, True): confirmed, (40, True): 0.8}
+    refresh, seen = Refresher._refresh, []
+
+    def scripted(self, task, backend):
+        seen.extend([task.step] if task.is_plain else [])
+        result = refresh(self, task, backend)
+        metrics = result.metrics | {"nDCG@10": scores.get((task.step, task.is_plain), 0.1)}
+        return replace(result, metrics=metrics, is_approximate=not task.is_plain)
+
+    monkeypatch.setattr(Refresher, "_refresh", scripted)
+    run = prepare(mining__lag=0)
+    trainer = start("trainer", run)
+    api.inferencer(run)
+    finish(trainer)
+    status = api.status(run)
+    assert (status["state"], status["best"]["step"], status["best"]["approximate"]) == ("finished", best, False)
+    assert seen == plain

@@ -76,13 +76,13 @@ class History:
         return self._adopted
 
     def best(self, settings: Settings) -> Published | None:
-        """The kept model with the best dev score, the earliest of equals. A later scoring replaces its manifest's."""
+        """The kept model with the best dev score, the latest of equals. A later scoring replaces its manifest's."""
         self.scores()
         kept = [
             replace(model, meta=model.meta | self._scores.get(model.meta["source_digest"], {}))
             for model in self.run.listing(self.run.best).whole.values()
         ]
-        return max(kept, key=lambda model: model.meta["metrics"][settings.mining.metric], default=None)
+        return max(reversed(kept), key=lambda model: model.meta["metrics"][settings.mining.metric], default=None)
 
     def last_step(self, settings: Settings) -> int:
         """`train.steps`, unless the trainer stopped short of that many and its patience has not changed since."""
