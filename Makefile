@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test lint soak benchmark gpu
+.PHONY: install demo test lint soak benchmark race gpu
 
 install: $(READY)
 
@@ -29,6 +29,9 @@ soak: $(READY)
 # DATA is the folder of benchmark data that docs/performance.md describes.
 benchmark: $(READY) .venv-peers .venv-pylate
 	$(BIN)/python benchmarks/speed.py $(DATA) --peer-python .venv-peers/bin/python --pylate-python .venv-pylate/bin/python
+
+race: $(READY)
+	$(BIN)/python benchmarks/race.py $(DATA)
 
 # Needs no network. TOKENIZER is the folder of any model with BERT's uncased vocabulary.
 gpu: $(READY)

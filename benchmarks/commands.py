@@ -36,14 +36,14 @@ def commands(folder: Path) -> dict[str, str]:
     lines = {
         "run --dry-run": f"run run {start} --dry-run",
         "prepare": f"prepare run {start}",
-        "run, 100 steps": "run run",
+        "run": "run run",
         "status": "status run",
         "negatives": "negatives run",
         "report": "report run",
         "review": "review run",
         "export": "export run plain",
         "export --index": "export run indexed --index",
-        "search, in that index": "search indexed norway",
+        "search": "search indexed norway",
         "eval": "eval --data data --model plain",
         "eval --model bm25": "eval --data data --model bm25",
         "mine": "mine --data data --model plain --out mined.jsonl",
@@ -87,7 +87,9 @@ def main() -> None:
             texts = generated(source, Path(scratch, "data"), *sizes)
             columns.append(commands(Path(scratch)) | calls(Path(scratch), texts))
     header = [f"{passages:,} passages, {queries:,} queries" for passages, queries in SIZES.values()]
-    print_table("Seconds", ["", *header], ([name, *(column[name] for column in columns)] for name in columns[0]))
+    print_table(
+        "Wall-clock time", ["", *header], ([name, *(column[name] for column in columns)] for name in columns[0])
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What the inferencer does next. It is worked out afresh from the run directory each time, so a restart is no event."""
 
 import logging
+import math
 
 from ..shared.errors import Damaged
 from ..shared.run.history import History
@@ -59,6 +60,8 @@ class Agenda:
         generations = self._history.generations()
         mined = [number for number, found in generations.items() if found.meta["source_digest"] == checkpoint.digest]
         is_wanted = schedule.is_mined(step) and (not scored or step >= self._history.oldest_step_in_use(settings))
+        if is_wanted and not mined and self._would_come_too_late(step, schedule):
+            return None
         if is_wanted and not (mined and scored):
             if schedule.lag is None:
                 number = mined[0] if mined else self._history.last_generation_number() + 1
@@ -69,3 +72,11 @@ class Agenda:
         if not scored and (schedule.lag is None or schedule.is_scheduled(step)):
             return Task(settings, checkpoint, step, checkpoint.digest, is_plain=step == 0)
         return None
+
+    def _would_come_too_late(self, step: int, schedule: Schedule) -> bool:
+        """The trainer needs no more negatives, and will have ended before these are ready."""
+        sources = [found.meta["source_step"] for found in self._history.generations().values()]
+        if schedule.lag is not None or not sources or not schedule.may_train(schedule.steps - 1, max(sources)):
+            return False
+        seconds_left = (schedule.steps - step) * self._service.peer_heartbeat().get("seconds_per_step", math.inf)
+        return seconds_left < self._history.scores().get(max(sources), {}).get("seconds", 0)

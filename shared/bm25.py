@@ -60,8 +60,10 @@ class BM25:
             ranking.positive_scores[begin:end] = scores[split.positives.row(query)]
             if negatives_only:
                 scores[self._corpus.copies.take(split.excluded.row(query)).values] = 0
-            floor = np.partition(scores, -depth)[-depth] if len(scores) > depth else 0
-            rows = np.flatnonzero(scores >= floor if floor else scores)
+            rows = np.flatnonzero(scores > 0)
+            if len(rows) > depth:  # among these alone: selection is slow where most values are equal
+                found = scores[rows]
+                rows = rows[found >= np.partition(found, -depth)[-depth]]
             rows = rows[np.argsort(-scores[rows], kind="stable")[:depth]]
             ranking.rows[query, : len(rows)], ranking.scores[query, : len(rows)] = rows, scores[rows]
         return ranking

@@ -10,6 +10,7 @@ from toys import ance, finish, read_jsonl, sentences, start, write_beir
 
 from ance import api
 from ance.inferencer import backend
+from ance.inferencer.agenda import Agenda
 from ance.inferencer.backend import Sample, choose_backend, overlap
 from ance.inferencer.refresh import Refresher
 from ance.shared.device import default_device
@@ -17,7 +18,7 @@ from ance.shared.encoder.attention import _attend_without_shift
 from ance.shared.encoder.saved import load_encoder
 from ance.shared.prepared import Prepared
 from ance.shared.run.directory import Run
-from ance.shared.schedule import queries_at
+from ance.shared.schedule import Schedule, queries_at
 from ance.shared.settings import MiningSettings, ModelSettings
 
 
@@ -125,3 +126,24 @@ def test_an_earlier_model_is_scored_again_only_if_it_leads_the_last(
     status = api.status(run)
     assert (status["state"], status["best"]["step"], status["best"]["approximate"]) == ("finished", best, False)
     assert seen == plain
+
+
+@pytest.mark.parametrize(
+    ("step", "sources", "lag", "beat", "is_skipped"),
+    [
+        (90, [70], None, {"seconds_per_step": 0.1}, True),
+        (80, [70], None, {"seconds_per_step": 0.1}, False),  # there is time for it
+        (90, [60], None, {"seconds_per_step": 0.1}, False),  # the trainer will wait for it
+        (90, [], None, {"seconds_per_step": 0.1}, False),
+        (90, [70], None, {}, False),
+        (90, [70], 1, {"seconds_per_step": 0.1}, False),
+    ],
+)
+def test_negatives_that_would_come_after_the_end_are_not_mined(tmp_path, step, sources, lag, beat, is_skipped):
+    agenda = Agenda(SimpleNamespace(run=Run(tmp_path), peer_heartbeat=lambda: beat), None)
+    agenda._history = SimpleNamespace(
+        generations=lambda: {1: SimpleNamespace(meta={"source_step": source}) for source in sources},
+        scores=lambda: {source: {"seconds": 1.5} for source in sources},
+    )
+    schedule = Schedule(steps=100, every=10, warm_start=10, max_staleness=30, mining=True, lag=lag)
+    assert agenda._would_come_too_late(step, schedule) == is_skipped
