@@ -13,7 +13,7 @@ from common import E5, MINILM, TINY, hardware, print_table, read_beir, write_bei
 from ance import api
 
 SIZES = (200, 10_000)
-NUM_WORDS = 45  # of each passage, so that two cores can train the larger models
+NUM_WORDS = 32  # of each passage, so that two cores can train the larger models
 
 
 def write_data(source: Path, folder: Path) -> None:

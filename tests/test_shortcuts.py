@@ -142,7 +142,7 @@ def test_an_earlier_model_is_scored_again_only_if_it_leads_the_last(
 def test_negatives_that_would_come_after_the_end_are_not_mined(tmp_path, step, sources, lag, beat, is_skipped):
     agenda = Agenda(SimpleNamespace(run=Run(tmp_path), peer_heartbeat=lambda: beat), None)
     agenda._history = SimpleNamespace(
-        generations=lambda: {1: SimpleNamespace(meta={"source_step": source}) for source in sources},
+        generations=lambda: {source: SimpleNamespace(meta={"source_step": source}) for source in sources},
         scores=lambda: {source: {"seconds": 1.5} for source in sources},
     )
     schedule = Schedule(steps=100, every=10, warm_start=10, max_staleness=30, mining=True, lag=lag)
