@@ -61,6 +61,7 @@ class Agenda:
         mined = [number for number, found in generations.items() if found.meta["source_digest"] == checkpoint.digest]
         is_wanted = schedule.is_mined(step) and (not scored or step >= self._history.oldest_step_in_use(settings))
         if is_wanted and not mined and self._would_come_too_late(step, schedule):
+            self._service.heartbeat.advance()  # the trainer sees that it may have the cores
             return None
         if is_wanted and not (mined and scored):
             if schedule.lag is None:

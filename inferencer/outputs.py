@@ -26,6 +26,8 @@ class Outputs:
         before = self._history.scores().get(task.step)
         if before and not before["approximate"]:
             scores |= {"metrics": before["metrics"], "approximate": False}
+        if task.is_final:
+            self.best_to_confirm(task.settings)  # sets a damaged one aside, before the last model can lose to it
         if task.model.path.parent != self._run.best:
             self._keep_if_best(task, scores)
         if task.generation and not self._is_published(task):
@@ -87,7 +89,8 @@ class Outputs:
         case the plain path shows that nothing matched it.
         """
         metric, best = task.settings.mining.metric, self._history.best(task.settings)
-        if best and task.step and scores["metrics"][metric] < best.meta["metrics"][metric]:
+        standing = (scores["metrics"][metric], task.step)
+        if best and task.step and standing < (best.meta["metrics"][metric], best.meta["source_step"]):
             return
         if best and best.meta["source_digest"] == task.digest:
             return

@@ -33,16 +33,19 @@ def resolve(settings: Settings, dataset: Dataset, model: dict[str, Any]) -> Sett
 
 def _steps(settings: Settings, dataset: Dataset, is_retriever: bool) -> int:
     """A query's further positives teach less and less, so a pass is the geometric mean of the queries and the pairs."""
-    train = dataset.split("train")
-    one_pass = math.sqrt(len(train) * len(train.positives.values)) / settings.train.batch_size
-    return max(30, math.ceil(one_pass)) if is_retriever else max(150, math.ceil(2 * one_pass))
+    train, size, denoise = dataset.split("train"), settings.train.batch_size, settings.denoise
+    num_passes, least = (1, 30) if is_retriever else (2, 150)
+    examples = num_passes * math.sqrt(len(train) * len(train.positives.values))
+    curriculum = (denoise.verified_epochs + denoise.blend_epochs) * len(train)
+    return max(least, math.ceil((curriculum + examples) / size))
 
 
 def _interval(settings: Settings, dataset: Dataset, steps: int) -> int:
     """About as many steps as a refresh takes, in four to ten equal parts of the run."""
     num_texts = len(dataset.corpus) + len(dataset.split("train"))
     refresh = num_texts // (_MINING_SPEED_UP * settings.train.batch_size * (1 + settings.train.negatives))
-    count = max(4 + (settings.mining.lag or 0), min(10, steps // max(10, refresh)))
+    least = (10 if settings.train.patience else 4) + (settings.mining.lag or 0)  # patience needs scores to count
+    count = max(least, min(10, steps // max(10, refresh)))
     return math.ceil(steps / count)
 
 

@@ -64,7 +64,7 @@ class ModelSettings(Section):
 
 class TrainSettings(Section):
     steps: PositiveInt | None = None
-    """Updates in all. Automatic: two passes and at least 150; for a retriever, one pass and at least 30."""
+    """Updates in all. Automatic: two passes and at least 150; for a retriever, one and at least 30."""
     batch_size: PositiveInt = 32
     """Queries per update, over all ranks."""
     negatives: PositiveInt = 1

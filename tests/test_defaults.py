@@ -48,6 +48,11 @@ def test_the_recipe_follows_from_the_sizes(model, sizes, expected):
     assert (train.steps, train.checkpoint_every, train.warm_start_steps, train.lr, train.temperature) == expected
 
 
+def test_a_curriculum_and_patience_get_room():
+    assert resolved(MINILM, 9000, 3200, denoise__verified_epochs=2, denoise__blend_epochs=3).train.steps == 600
+    assert resolved(MINILM, 90_000, 3200, train__patience=3).train.checkpoint_every == 10
+
+
 @given(
     st.sampled_from([TINY, MINILM]), st.integers(1, 10**7), st.integers(1, 10**6), st.sampled_from([None, 0, 1, 2, 3])
 )

@@ -147,3 +147,20 @@ def test_negatives_that_would_come_after_the_end_are_not_mined(tmp_path, step, s
     )
     schedule = Schedule(steps=100, every=10, warm_start=10, max_staleness=30, mining=True, lag=lag)
     assert agenda._would_come_too_late(step, schedule) == is_skipped
+
+
+def test_the_last_model_does_not_lose_to_a_damaged_best(prepare, monkeypatch):
+    run, refresh = prepare(mining__lag=0), Refresher._refresh
+
+    def scripted(self, task, backend):
+        if task.is_final:
+            (run / "best/step-20/model.safetensors").write_bytes(b"damaged")
+        result = refresh(self, task, backend)
+        metrics = result.metrics | {"nDCG@10": {20: 0.9, 40: 0.8}.get(task.step, 0.1)}
+        return replace(result, metrics=metrics, is_approximate=not task.is_plain)
+
+    monkeypatch.setattr(Refresher, "_refresh", scripted)
+    trainer = start("trainer", run)
+    api.inferencer(run)
+    finish(trainer)
+    assert api.status(run)["best"]["step"] == 40

@@ -36,6 +36,9 @@ class Optimizer:
             for is_words, is_matrix in ((True, True), (False, True), (False, False))
         ]
         self._rule = Lamb(groups) if settings.optimizer == "lamb" else torch.optim.AdamW(groups, fused=True)
+        self._keeps_gradients = model.device.type == "cpu"  # fresh memory for them costs a page fault every 4 kB
+        for parameter in self._parameters.values() if self._keeps_gradients else ():
+            parameter.grad = torch.zeros_like(parameter)  # so that the first step after a restart is like any other
         self._scale_loss = scale_loss
         self.loss_scale = 2.0**14 if scale_loss else 1.0  # keeps fp16 gradients from vanishing
 
@@ -61,8 +64,7 @@ class Optimizer:
         return [value.grad for value in self._parameters.values() if value.grad is not None]
 
     def discard_gradients(self) -> None:
-        """On a CPU they are zeroed in place: fresh memory for them would cost a page fault every 4 kB."""
-        self._rule.zero_grad(set_to_none=next(iter(self._parameters.values())).is_cuda)
+        self._rule.zero_grad(set_to_none=not self._keeps_gradients)
 
     def state(self) -> dict[str, Tensor]:
         tensors = {"loss_scale": torch.tensor(self.loss_scale)}
