@@ -7,9 +7,9 @@ import torch
 from ance.shared.encoder.saved import load_encoder
 from ance.shared.generation import Generation
 from ance.shared.prepared import Prepared
+from ance.shared.process import exit_if_one_of_several
 from ance.shared.ranks import joined_ranks
 from ance.shared.run.directory import Run
-from ance.shared.run.service import exit_if_one_of_several
 from ance.trainer.drawing import Drawer
 from ance.trainer.learner import Learner
 

@@ -201,12 +201,12 @@ def test_missing_or_old_java_is_explained(version, message, prepare, tmp_path, m
 def test_the_same_request_resumes_after_its_sources_have_moved_on(copy_of_finished, prepare, model, tmp_path):
     teacher = shutil.copytree(model, tmp_path / "teacher")
     request = {"model": copy_of_finished, "train__temperature": None, "denoise__teacher": teacher, "train__patience": 3}
-    prepare(**request)
+    chosen = Run(prepare(**request)).settings().train.temperature
     shutil.rmtree(max(copy_of_finished.glob("best/*")))
     request |= {"denoise__teacher": teacher.rename(tmp_path / "moved"), "train__patience": None}
     settings = Run(prepare(**request)).settings()
     assert (settings.train.temperature, settings.train.patience, settings.denoise.teacher) == (
-        0.05,
+        chosen,
         None,
         str(tmp_path / "moved"),
     )

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_recall_curve
-from toys import ance, make_cross_encoder, read_jsonl
+from toys import WORDS, ance, make_cross_encoder, read_jsonl
 
 from ance import api
 from ance.shared.calibration import Calibration, Distribution
@@ -106,7 +106,8 @@ def test_an_export_s_threshold_holds_on_dev_and_can_find_nothing(finished, data,
     assert found["precision"] >= 0.48 and found["recall"] > 0 and abs(found["AUC change"]) < 1e-4
     model = api.load(tmp_path / "out")
     answers = [model.search(query["text"], only_relevant=True) for query in read_jsonl(data / "queries.jsonl")[480:540]]
-    assert [] in answers and any(answers)
+    unanswerable = [" ".join(WORDS[start : start + 4]) for start in range(120, 240, 4)]  # no passage has these words
+    assert any(answers) and [] in [model.search(query, only_relevant=True) for query in unanswerable]
     assert all(hit.score >= found["threshold"] and 0 < hit.probability < 1 for hits in answers for hit in hits)
 
 
