@@ -35,7 +35,7 @@ race: $(READY)
 
 # Needs no network. TOKENIZER is the folder of any model with BERT's uncased vocabulary.
 gpu: $(READY)
-	$(BIN)/pytest --numprocesses 4 tests/test_gpu.py
+	$(BIN)/pytest --numprocesses 4 tests/gpu
 	$(BIN)/python benchmarks/speed.py $(DATA) --random-weights $(TOKENIZER)
 
 # These pin older libraries, so each gets an environment of its own.

@@ -7,41 +7,38 @@ from ..shared.errors import UserError
 
 if TYPE_CHECKING:
     from .estimating import estimate as estimate
-    from .evaluation import evaluate as evaluate
-    from .exporting import export as export
-    from .listing import negatives as negatives
+    from .evaluating import evaluate as evaluate
+    from .exporting.export import export as export
     from .mining import mine as mine
-    from .preparing import prepare as prepare
-    from .reporting import report as report
-    from .retriever import Hit as Hit
-    from .retriever import Retriever as Retriever
-    from .retriever import encode as encode
-    from .retriever import load as load
-    from .retriever import search as search
+    from .mining import negatives as negatives
+    from .monitoring.report import report as report
+    from .monitoring.status import status as status
     from .reviewing import review_sheet as review_sheet
     from .reviewing import submit_verdict as submit_verdict
     from .reviewing import submit_verdicts as submit_verdicts
+    from .reviewing import suspects as suspects
     from .reviewing import verdict_sheet as verdict_sheet
-    from .run_status import status as status
+    from .searching import Hit as Hit
+    from .searching import Retriever as Retriever
+    from .searching import encode as encode
+    from .searching import load as load
+    from .searching import search as search
     from .services import inferencer as inferencer
+    from .services import prepare as prepare
     from .services import trainer as trainer
-    from .supervisor import run as run
-    from .suspicion import suspects as suspects
+    from .supervisor.loop import run as run
 
 _MODULES = {
     "estimating": ["estimate"],
-    "evaluation": ["evaluate"],
-    "exporting": ["export"],
-    "listing": ["negatives"],
-    "mining": ["mine"],
-    "preparing": ["prepare"],
-    "retriever": ["Hit", "Retriever", "encode", "load", "search"],
-    "reporting": ["report"],
-    "reviewing": ["review_sheet", "submit_verdict", "submit_verdicts", "verdict_sheet"],
-    "run_status": ["status"],
-    "services": ["inferencer", "trainer"],
-    "supervisor": ["run"],
-    "suspicion": ["suspects"],
+    "evaluating": ["evaluate"],
+    "exporting.export": ["export"],
+    "mining": ["mine", "negatives"],
+    "monitoring.report": ["report"],
+    "monitoring.status": ["status"],
+    "reviewing": ["review_sheet", "submit_verdict", "submit_verdicts", "suspects", "verdict_sheet"],
+    "searching": ["Hit", "Retriever", "encode", "load", "search"],
+    "services": ["inferencer", "prepare", "trainer"],
+    "supervisor.loop": ["run"],
 }
 
 

@@ -8,16 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
+from ..inferencer.teachers.suspects import Suspect, find_suspects
 from ..shared.data.evidence import ID_PREFIX, PairReader
 from ..shared.errors import UserError
-from ..shared.pairs import PairTable
-from ..shared.run.reviews import Reviews, all_verdicts
+from ..shared.run.reviews import Reviews
+from ..shared.storage.pairs import PairTable
 from .inputs import open_run
-from .suspicion import suspects
 
 _MAX_CELL = 30_000  # characters; a spreadsheet's cell holds 32,767
 
 logger = logging.getLogger(__name__)
+
+
+def suspects(run: str | Path, limit: int = 100) -> list[Suspect]:
+    """The negatives most likely to be relevant after all."""
+    directory, data = open_run(run)
+    return directory.patiently(lambda: find_suspects(directory, data, limit))
 
 
 def review_sheet(run: str | Path, limit: int = 100) -> str:
@@ -40,7 +46,7 @@ def review_sheet(run: str | Path, limit: int = 100) -> str:
 def verdict_sheet(run: str | Path) -> str:
     """Every verdict in force, as CSV that another run can take."""
     directory, data = open_run(run)
-    verdicts = all_verdicts(directory, Reviews(directory))
+    verdicts = Reviews(directory).verdicts()
     pairs = zip(
         verdicts.values, data.train.ids.take(verdicts.queries), data.corpus.ids.take(verdicts.rows), strict=True
     )

@@ -20,20 +20,20 @@ from common import MINILM, TINY, hardware, print_table, read_beir, read_jsonl, t
 
 from ance import api
 from ance.api.inputs import open_dataset
-from ance.api.parts import Parts
-from ance.inferencer.backend import overlap
-from ance.shared.device import default_device
-from ance.shared.encoder.saved import load_encoder
-from ance.shared.generation import Generation
-from ance.shared.options import settings_from
-from ance.shared.prepared import Prepared
-from ance.shared.ranks import Ranks
+from ance.inferencer.search.precision import overlap
+from ance.shared.devices.device import default_device
+from ance.shared.devices.ranks import Ranks
+from ance.shared.model.saved.loading import load_encoder
+from ance.shared.prepare.parts import Parts
 from ance.shared.run.directory import Run
-from ance.shared.run.service import Service
-from ance.shared.settings import DataSettings
-from ance.trainer.drawing import Drawer
-from ance.trainer.learner import Learner
+from ance.shared.run.generation import Generation
+from ance.shared.run.prepared import Prepared
+from ance.shared.service.lifecycle import Service
+from ance.shared.settings.options import settings_from
+from ance.shared.settings.schema import DataSettings
+from ance.trainer.batches.sampler import Sampler
 from ance.trainer.losses import mann_whitney
+from ance.trainer.step import Learner
 
 ANCE = [sys.executable, "-P", "-m", "ance.scripts"]
 
@@ -176,7 +176,7 @@ def prepare(data: Path, scratch: Path) -> None:
         with Service(Run(scratch / name), "trainer").running() as service:
             parts = Parts(service, settings_from({"data.path": str(folder), "model.name": TINY}))
             parts.model()
-            ours, _ = timed(parts.tokens, 1)
+            ours, _ = timed(lambda: parts.tokens(256), 1)
         rows.append([name, f"{alone:.1f} s", f"{ours:.1f} s", f"{ours / alone:.2f}×"])
     print_table("Prepare, BM25 apart", ["Data", "Tokenizer alone", "Read, check, tokenise, publish", "Ratio"], rows)
 
@@ -222,7 +222,7 @@ def extras(data: Path, scratch: Path) -> None:
         prepared, settings, ranks = Prepared.open(run), run.settings(), Ranks(default_device())
         learner, drawer = (
             Learner(load_encoder(prepared.model, ranks.device), prepared.tokens, settings, ranks),
-            Drawer(prepared, settings),
+            Sampler(prepared, settings),
         )
         plain = Generation.load(prepared.bm25)
         weighted = replace(

@@ -14,7 +14,7 @@ import torch
 import transformers
 from common import MINILM, hardware, print_table, read_beir, write_beir
 
-from ance.inferencer.backend import OVERLAP_DEPTH, overlap
+from ance.inferencer.search.precision import OVERLAP_DEPTH, overlap
 
 ON_GPU = torch.cuda.is_available()
 BASE = "google-bert/bert-base-uncased"

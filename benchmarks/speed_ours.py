@@ -11,33 +11,33 @@ import torch
 from common import timed
 
 from ance import api
-from ance.inferencer.backend import Sample, choose_backend
-from ance.inferencer.outputs import Outputs
 from ance.inferencer.refresh import Refresher
-from ance.inferencer.task import Task
-from ance.shared.device import default_device
-from ance.shared.encoder.saved import load_encoder
-from ance.shared.generation import Generation
-from ance.shared.prepared import Prepared
-from ance.shared.ranks import Ranks
+from ance.inferencer.results import Results
+from ance.inferencer.search.precision import Sample, choose_precision
+from ance.shared.devices.device import default_device
+from ance.shared.devices.ranks import Ranks
 from ance.shared.run.directory import Run
-from ance.shared.run.publish import Published
-from ance.shared.run.service import Service
-from ance.trainer.drawing import Drawer
-from ance.trainer.learner import Learner
+from ance.shared.run.generation import Generation
+from ance.shared.run.policy import Task
+from ance.shared.run.prepared import Prepared
+from ance.shared.service.cores import Cores
+from ance.shared.service.lifecycle import Service
+from ance.shared.storage.publish import Published
+from ance.trainer.batches.sampler import Sampler
+from ance.trainer.step import Learner
 
 
 def encode(run: Run, job: dict) -> dict:
     """From text, like the peer, although a refresh starts from token ids."""
     data = Prepared.open(run)
-    encoder = load_encoder(data.model, default_device())
+    encoder = data.encoder(default_device())
     sample = Sample.of(data)
-    backend = choose_backend(encoder, sample, run.settings().mining)
-    encoding = backend.encoding(encoder, sample)
+    precision = choose_precision(encoder, sample, run.settings().mining)
+    encoding = precision.encoding(encoder, sample)
     encoding(sample.passages, "passage")
-    seconds, vectors = timed(lambda: encoding.texts(data.corpus.texts, "passage").cpu(), job["repeats"])
+    seconds, vectors = timed(lambda: encoding(data.corpus.texts, "passage").cpu(), job["repeats"])
     np.savez(job["vectors"], passages=vectors, queries=encoding(data.tokens.train, "query").cpu())
-    result = {"seconds": seconds, "how": backend.arithmetic}
+    result = {"seconds": seconds, "how": precision.arithmetic}
     if encoder.device.type == "cuda":
         from_ids, _ = timed(lambda: encoding(data.tokens.passages, "passage"), job["repeats"])
         result["tokens_per_second"] = len(data.tokens.passages.values) / from_ids
@@ -48,19 +48,19 @@ def refresh(run: Run, job: dict) -> dict:
     """All that the inferencer does for one checkpoint: load, encode, index, search, score dev, publish."""
     model = Published.open(run.part("model"))
     with Service(run, "inferencer").running() as service:
-        refresher, outputs = Refresher(service, Ranks(default_device())), Outputs(service)
-        task = Task(run.settings(), model, 1, model.digest, generation=1)
+        refresher, results = Refresher(service, Ranks(default_device()), Cores(service)), Results(run)
+        task = Task("start", 1, model.digest, generation=1)
         refresher(task)
-        seconds, _ = timed(lambda: outputs.record(task, refresher(task), 0), job["repeats"])
+        seconds, _ = timed(lambda: results.publish(task, refresher(task)), job["repeats"])
     return {"seconds": seconds}
 
 
 def train(run: Run, job: dict) -> dict:
     data, settings, ranks = Prepared.open(run), run.settings(), Ranks(default_device())
-    learner = Learner(load_encoder(data.model, ranks.device), data.tokens, settings, ranks)
+    learner = Learner(data.encoder(ranks.device), data.tokens, settings, ranks)
     generation, times = Generation.load(data.bm25), []
     for step in range(job["warm_up"] + job["steps"]):
-        learner.learn(Drawer(data, settings).draw(generation, step), step)
+        learner.learn(Sampler(data, settings).draw(generation, step), step)
         if ranks.device.type == "cuda":
             torch.cuda.synchronize()
         times.append(time.perf_counter())

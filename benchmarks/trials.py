@@ -14,7 +14,7 @@ from pathlib import Path
 import variations
 
 from ance import api
-from ance.shared.run.service import SUPERVISOR_VARIABLE
+from ance.shared.devices.process import SUPERVISOR_VARIABLE
 
 # Passage tokens and steps that suit the tiny model. The services take turns, so a result does not depend on the load.
 SETS = {"medquad": (64, 400), "scifact": (128, 200), "nfcorpus": (128, 400)}

@@ -10,11 +10,11 @@ import numpy as np
 from common import read_beir, write_beir
 
 from ance import api
-from ance.shared.data.ragged import Ragged
 from ance.shared.data.store import Dataset
 from ance.shared.run.directory import Run
-from ance.shared.run.publish import Published, discard, publish
-from ance.trainer.draws import by_rank
+from ance.shared.storage.publish import Published, discard, publish
+from ance.shared.storage.ragged import Ragged
+from ance.trainer.batches.odds import by_rank
 
 
 def hidden(source: Path, folder: Path) -> Path:

@@ -1,46 +1,61 @@
 """The inferencer: take a checkpoint, search the corpus with it, publish its negatives and its dev scores."""
 
 import functools
-import time
 from collections.abc import Callable
 
-from ..shared.device import make_deterministic
-from ..shared.ranks import Ranks
-from ..shared.run.service import Service
-from .agenda import Agenda
-from .outputs import Outputs
+from ..shared.devices.device import make_deterministic
+from ..shared.devices.ranks import Ranks
+from ..shared.run import policy
+from ..shared.run.history import History
+from ..shared.run.policy import Task
+from ..shared.run.schedule import Schedule
+from ..shared.service.cores import Cores
+from ..shared.service.lifecycle import Service
 from .refresh import Refresher
-from .task import Task
+from .results import Results
 from .watch import watching
 from .work import Work
 
 
 def mine_checkpoints(service: Service, ranks: Ranks) -> None:
-    run = service.run
-    if run.settings().mining.lag is not None:
+    run, cores = service.run, Cores(service)
+    if Schedule.of(run.settings()).is_reproducible:
         make_deterministic()
-    refresh, outputs = Refresher(service, ranks), Outputs(service)
-    agenda = Agenda(service, outputs)
+    refresh, results, work = Refresher(service, ranks, cores), Results(run), Work(run)
+
+    def next_task() -> Task | None:
+        """Worked out afresh from the run directory each time, so a restart is no event."""
+        while (task := policy.next_task(results.tidy())) and not work.take_up(task):
+            pass  # what it needs has just been found damaged, which changes the state
+        return task
 
     def carry_out(task: Task) -> None:
-        started = time.perf_counter()
         service.heartbeat.advance(activity="mining" if task.generation else "scoring", step=task.step, done=0.0)
-        if result := refresh(task):
-            run.patiently(lambda: outputs.record(task, result, time.perf_counter() - started))
+        if outcome := refresh(task):
+            run.patiently(lambda: results.publish(task, outcome))
 
     with watching(run.checkpoints) as sleep:
-        while task := ranks.from_leader(_next_task(service, agenda, sleep) if service.is_leader else None):
+        while task := ranks.from_leader(_wait_for(next_task, service, cores, sleep) if service.is_leader else None):
             if ranks.size == 1:
                 run.patiently(functools.partial(carry_out, task))
             else:  # ranks cannot go back alone; they crash together and resume from their shards
                 carry_out(task)
     if service.is_leader:
-        Work(run).clear()
+        work.clear()
 
 
-def _next_task(service: Service, agenda: Agenda, sleep: Callable[[], None]) -> Task | None:
+def _wait_for(
+    next_task: Callable[[], Task | None], service: Service, cores: Cores, sleep: Callable[[], None]
+) -> Task | None:
+    """None once the run is over. It is not while a trainer lives, which may have been started to extend it."""
+    run, history = service.run, History(service.run)
+    if task := run.patiently(next_task):
+        return task
     service.heartbeat.advance(activity="idle")
-    with service.heartbeat.waiting("a checkpoint"):
-        while not (task := service.run.patiently(agenda.next)) and not service.run.patiently(agenda.is_over):
+    with service.heartbeat.waiting("a checkpoint"), cores.lent():
+        while run.is_running("trainer") or not policy.is_finished(history.state()):
+            service.give_up_with_trainer()
             sleep()
+            if task := run.patiently(next_task):
+                break
     return task

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ..shared.answers import search_depth, without_answers
+from ..shared.data.answers import search_depth, without_answers
+from ..shared.data.ranking import Ranking
 from ..shared.data.store import Corpus, Split
-from ..shared.encoder.model import Encoder
-from ..shared.ranking import Ranking
-from ..shared.settings import MiningSettings
-from .backend import Backend, Sample, choose_backend
-from .retrieve import Search, retrieve
+from ..shared.model.encoder import Encoder
+from ..shared.settings.schema import MiningSettings
+from .search.precision import Precision, Sample, choose_precision
+from .search.top_k import Search, retrieve
 
 _MIN_PASSAGES_TO_APPROXIMATE = 2000  # below this, checking an approximation takes as long as doing without
 
@@ -16,12 +16,10 @@ _MIN_PASSAGES_TO_APPROXIMATE = 2000  # below this, checking an approximation tak
 def mine(encoder: Encoder, split: Split, corpus: Corpus, settings: MiningSettings) -> Ranking:
     sample = Sample.of_texts(encoder, split, corpus)
     is_large = len(corpus) >= _MIN_PASSAGES_TO_APPROXIMATE
-    backend = choose_backend(encoder, sample, settings) if is_large else Backend.plain(encoder.device)
-    encoding = backend.encoding(encoder, sample, settings.token_budget)
-    search = Search.of_split(
-        encoding.texts(split.texts, "query"), split, corpus, search_depth(split, settings.depth), True
-    )
-    retrieve(encoding, backend.index, corpus, [search], settings.shard_size)
+    precision = choose_precision(encoder, sample, settings) if is_large else Precision.plain(encoder.device)
+    encoding = precision.encoding(encoder, sample, settings.token_budget)
+    search = Search.of_split(encoding(split.texts, "query"), split, corpus, search_depth(split, settings.depth), True)
+    retrieve(encoding, precision.index, corpus, [search], settings.shard_size)
     return negatives_of(search, split, np.arange(len(split)), corpus, settings.depth)
 
 

@@ -1,151 +1,134 @@
-"""One refresh: load a model, search the corpus for the dev and training queries, and make a generation of it."""
+"""One task: load a model, search the corpus for the dev and training queries, and make a generation of it."""
 
+import time
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
-from ..shared.answers import search_depth
-from ..shared.calibration import Distribution
-from ..shared.cores import Cores
-from ..shared.data.ragged import load_array, spans
-from ..shared.device import describe
-from ..shared.encoder.saved import load_encoder, load_weights
+from ..shared.data.answers import search_depth
+from ..shared.devices.device import describe
+from ..shared.devices.ranks import Ranks
 from ..shared.errors import Diverged
-from ..shared.generation import Generation
-from ..shared.metrics import score_ranking
-from ..shared.prepared import Prepared
-from ..shared.ranking import NOTHING, Ranking
-from ..shared.ranks import Ranks
-from ..shared.run.service import Service
-from ..shared.schedule import Schedule, queries_at
-from .backend import Backend, Sample, choose_backend
-from .compose import Composer
-from .evaluate import evaluation_search
-from .mine import negatives_of
-from .retrieve import Search, shards_of
-from .shards import scan_shards
-from .task import Result, Task
-
-_CANDIDATE_DEPTH = 3  # times mining.depth: how far down a passage may be and still reach the top by the next refresh
+from ..shared.metrics.calibration import Distribution
+from ..shared.metrics.measures import Scored, score_ranking
+from ..shared.model.encoder import Encoder
+from ..shared.model.encoding import Encoding
+from ..shared.model.saved.loading import load_encoder
+from ..shared.model.saved.saving import load_weights
+from ..shared.run.policy import Task
+from ..shared.run.prepared import Prepared
+from ..shared.run.schedule import Schedule
+from ..shared.run.state import Result, Score
+from ..shared.service.choices import Choices
+from ..shared.service.cores import Cores
+from ..shared.service.lifecycle import Service
+from ..shared.settings.schema import ModelSettings
+from .evaluate import as_served, evaluation_search
+from .generations import CANDIDATE_DEPTH, Generations
+from .results import Outcome
+from .search.precision import Precision, Sample, choose_precision
+from .search.shards import Interrupted, ShardedScan
+from .search.top_k import Search
+from .work import Work
 
 
 class Refresher:
-    def __init__(self, service: Service, ranks: Ranks) -> None:
-        self._service, self._ranks, self._cores = service, ranks, Cores(service)
-        self.data = data = Prepared.open(service.run, verify=service.is_leader)
-        self._encoder = load_encoder(data.model, ranks.device)
-        self._sample = Sample.of(data)
-        self._compose = Composer(service, data, ranks.device)
-        self._backend: Backend | None = None
-        self._token_budget: int | None = None
-        self._final: dict[str, Result | None] = {}
+    def __init__(self, service: Service, ranks: Ranks, cores: Cores) -> None:
+        self._service, self._ranks, self._settings = service, ranks, service.run.settings()
+        self._data = data = Prepared.open(service.run, verify=service.is_leader)
+        self._work, self._scan = Work(service.run), ShardedScan(service, ranks, cores, self._settings.mining.shard_size)
+        self._encoder = data.encoder(ranks.device)
+        self._is_cut = data.is_cut()
+        self._sample, self._generations = Sample.of(data), Generations(service, data, ranks.device)
+        self._token_budget = self._settings.mining.token_budget
+        self._precision: Precision | None = None
+        self._precision_key = f"{self._settings.mining.precision} back end on {describe(ranks.device)}"
 
-    def __call__(self, task: Task) -> Result | None:
-        """Only the leader gets the result. The last model's is kept, to be compared again with a confirmed best."""
-        if not task.is_final:
-            return self._carry_out(task)
-        if task.digest not in self._final:
-            self._final = {task.digest: self._carry_out(task)}
-        return self._final[task.digest]
-
-    def _carry_out(self, task: Task) -> Result | None:
-        self._service.run.patiently(lambda: load_weights(self._encoder, task.model.path))
-        plain = Backend.plain(self._ranks.device)
-        is_plain = task.is_plain and task.settings.mining.precision == "auto"
+    def __call__(self, task: Task) -> Outcome | None:
+        """Only the leader gets the outcome, and none comes of a task that gives way to mining."""
+        self._began = time.time()
         try:
-            return self._refresh(task, plain if is_plain else self._mining_backend(task))
+            return self._judge(task) if task.is_exact else self._refresh(task)
+        except Interrupted:
+            return None
         except FloatingPointError as error:
-            if not is_plain and self._backend and self._backend.is_approximate:
-                self._service.remember(self._backend_key(task), asdict(plain) | {"overlap": None})
-                raise  # on all ranks alike, the next start mines in float32
-            raise Diverged(f"at step {task.step} {error}") from None
+            if task.is_exact or not self._precision or not self._precision.is_approximate:
+                raise Diverged(f"at step {task.step} {error}") from None
+            plain = Precision.plain(self._ranks.device)
+            Choices(self._service).set(self._precision_key, asdict(plain) | {"overlap": None})
+            raise  # on all ranks alike, the next start mines in float32
 
-    def _refresh(self, task: Task, backend: Backend) -> Result | None:
-        data, mining = self.data, task.settings.mining
-        encoding = backend.encoding(self._encoder, self._sample, self._token_budget or mining.token_budget)
-        encoding.on_progress = self._on_progress
+    def _refresh(self, task: Task) -> Outcome | None:
+        """In the fastest arithmetic, at the length that training uses."""
+        load_weights(self._encoder, self._work.model_for(task))
+        data, mining, precision = self._data, self._settings.mining, self._mining_precision()
+        encoding = self._scan.watch(precision.encoding(self._encoder, self._sample, self._token_budget))
         searches = [evaluation_search(encoding(data.tokens.dev, "query"), data.dev, data.corpus)]
-        queries = self._queries(task)
+        queries, rows = self._generations.queries_for(task), self._generations.passages_for(task)
         if task.generation:
-            depth = max(search_depth(data.train, mining.depth), mining.depth * _CANDIDATE_DEPTH * bool(mining.partial))
+            depth = max(search_depth(data.train, mining.depth), mining.depth * CANDIDATE_DEPTH * bool(mining.partial))
             asking = [encoding(data.tokens.train, "query", queries)]
-            if task.settings.train.neighbour_share:
-                first_positives = data.train.positives.values[data.train.positives.offsets[queries]]
-                asking.append(encoding(data.tokens.passages, "passage", first_positives)[:, : asking[0].shape[1]])
+            if self._settings.train.neighbour_share:
+                positives = data.train.positives.values[data.train.positives.offsets[queries]]
+                asking.append(self._encoder.scorer.as_queries(encoding(data.tokens.passages, "passage", positives)))
             searches += [Search.of_split(vectors, data.train, data.corpus, depth, True, queries) for vectors in asking]
-        rows = self._passages(task)
-        shards = shards_of(rows, mining.shard_size, self._encoder, self._ranks.size)
-        scan_shards(self._service, self._ranks, task, backend, encoding, data.tokens.passages, shards, searches)
+        self._scan(task, precision, encoding, data.tokens.passages, rows, searches)
         self._token_budget = encoding.token_budget
-        self._cores.give_back()
         if not self._service.is_leader:
             return None
-        dev = searches[0].ranking(data.corpus)
-        metrics, pool = score_ranking(dev, data.dev, data.corpus, task.settings.data.min_grade)
-        generation, details = self._generation(task, searches, queries) if task.generation else (None, {})
-        details["distribution"] = asdict(Distribution.of(pool))
-        is_approximate = backend.is_approximate or len(rows) < len(data.corpus.distinct)
-        return Result(metrics, is_approximate, backend, generation, details, len(rows))
+        generation, details = self._generations.make(task, searches, queries) if task.generation else (None, {})
+        score = None
+        if len(rows) == len(data.corpus.distinct):  # among a part that holds all its positives, dev would look too good
+            metrics, pool = self._scored(searches[0])
+            score = Score(metrics, precision.is_approximate or self._is_cut, standing=metrics[mining.metric])
+            details["distribution"] = asdict(Distribution.of(pool))
+        more = {"arithmetic": precision.arithmetic, "overlap": precision.overlap, "hardness": details.get("hardness")}
+        return Outcome(self._result(task, score, len(rows), **more), details, generation)
 
-    def _on_progress(self, _: int) -> None:
-        self._service.heartbeat.advance()
-        self._cores.take_what_is_free()
+    def _judge(self, task: Task) -> Outcome | None:
+        """As the model would be served: in float32, at its own length, or at training's if that is better."""
+        data, device, folder = self._data, self._ranks.device, self._work.model_for(task)
+        is_own_length = task.model == "original" or self._is_cut
+        whole = cut = None
+        if is_own_length:
+            whole = self._dev_search(task, load_encoder(ModelSettings(name=str(folder)), device), from_texts=True)
+        if task.step or not is_own_length:
+            load_weights(self._encoder, folder)
+            cut = self._dev_search(task, self._encoder, from_texts=False)
+        if not self._service.is_leader:
+            return None
+        score, pool = as_served(whole and self._scored(whole), cut and self._scored(cut), self._settings)
+        details = {"distribution": asdict(Distribution.of(pool))}
+        return Outcome(self._result(task, score, len(data.corpus.distinct)), details)
 
-    def _generation(self, task: Task, searches: list[Search], queries: np.ndarray) -> tuple[Generation, dict[str, Any]]:
-        data, mining = self.data, task.settings.mining
-        mined, *others = (
-            self._for_all_queries(negatives_of(search, data.train, queries, data.corpus, mining.depth), queries)
-            for search in searches[1:]
+    def _dev_search(self, task: Task, encoder: Encoder, from_texts: bool) -> Search:
+        data, encoding = self._data, self._scan.watch(Encoding(encoder, token_budget=self._token_budget))
+        queries, passages = (
+            (data.dev.texts, data.corpus.texts) if from_texts else (data.tokens.dev, data.tokens.passages)
         )
-        arrays = {"neighbours": others[0].rows} if others else {}
-        if mining.partial:
-            seen = np.zeros(len(data.corpus) + 1, bool)  # the extra place takes the rows that are NOTHING
-            for search in searches:
-                seen[search.hits[:, : mining.depth * _CANDIDATE_DEPTH].astype(np.int32)] = True
-            arrays["candidates"] = np.flatnonzero(seen[:NOTHING])
-        return self._compose(task, mined, arrays)
+        search = evaluation_search(encoding(queries, "query"), data.dev, data.corpus)
+        self._scan(task, Precision.plain(encoder.device), encoding, passages, data.corpus.distinct, [search])
+        return search
 
-    def _mining_backend(self, task: Task) -> Backend:
-        """Chosen when first needed. With a lag the first choice stands, or a restart could mine otherwise."""
-        if self._backend is None:
-            stored = self._service.recall(self._backend_key(task)) if self._service.is_leader else None
-            if stored and (task.settings.mining.lag is not None or stored["overlap"] is None):
-                self._backend = Backend(**stored)
-            elif self._service.is_leader:
-                self._backend = choose_backend(self._encoder, self._sample, task.settings.mining)
-                self._service.remember(self._backend_key(task), asdict(self._backend))
-            self._backend = self._ranks.from_leader(self._backend)
-        assert self._backend
-        return self._backend
+    def _scored(self, dev: Search) -> Scored:
+        data = self._data
+        return score_ranking(dev.ranking(data.corpus), data.dev, data.corpus, self._settings.data.min_grade)
 
-    def _backend_key(self, task: Task) -> str:
-        return f"{task.settings.mining.precision} back end on {describe(self._ranks.device)}"
+    def _result(self, task: Task, score: Score | None, num_passages: int, **more: Any) -> Result:
+        times = round(self._began, 3), round(time.time() - self._began, 3)
+        return Result(task.step, task.digest, score, task.generation, *times, num_passages, **more)
 
-    def _queries(self, task: Task) -> np.ndarray:
-        num_queries = len(self.data.train)
-        steps = Schedule.of(task.settings).steps_served_by(task.step)
-        if task.settings.mining.queries == "all" or len(steps) * task.settings.train.batch_size >= 2 * num_queries:
-            return np.arange(num_queries)
-        return np.unique([queries_at(task.settings, step, num_queries) for step in steps])
+    def _mining_precision(self) -> Precision:
+        """Chosen with the first model that needs it. In a reproducible run that choice stands across restarts."""
+        if self._precision is None:
+            self._precision = self._ranks.from_leader(self._choose_precision() if self._service.is_leader else None)
+        assert self._precision
+        return self._precision
 
-    def _passages(self, task: Task) -> np.ndarray:
-        """All of them, or for a partial refresh the last one's candidates, the positives and a rotating slice."""
-        corpus, share = self.data.corpus, task.settings.mining.partial
-        if not (share and task.generation and task.previous):
-            return corpus.distinct
-        period = max(2, round(1 / share))
-        positives = [corpus.originals[split.positives.values] for split in (self.data.train, self.data.dev)]
-        rotating = corpus.distinct[task.generation % period :: period]
-        return np.unique(np.concatenate([load_array(task.previous.path, "candidates"), *positives, rotating]))
-
-    def _for_all_queries(self, ranking: Ranking, queries: np.ndarray) -> Ranking:
-        positives = self.data.train.positives
-        if len(queries) == len(positives):
-            return ranking
-        whole = Ranking.empty(len(positives), ranking.rows.shape[1], len(positives.values))
-        whole.rows[queries], whole.scores[queries] = ranking.rows, ranking.scores
-        whole.positive_scores[spans(positives.offsets[queries], positives.lengths_of(queries))] = (
-            ranking.positive_scores
-        )
-        return whole
+    def _choose_precision(self) -> Precision:
+        choices = Choices(self._service)
+        stored = choices.get(self._precision_key)
+        if stored and (Schedule.of(self._settings).is_reproducible or stored["overlap"] is None):
+            return Precision(**stored)
+        chosen = choose_precision(self._encoder, self._sample, self._settings.mining)
+        choices.set(self._precision_key, asdict(chosen))
+        return chosen

@@ -2,64 +2,54 @@
 
 import contextlib
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 
-from ..shared.data.ragged import load_array, save_array
 from ..shared.errors import Damaged
 from ..shared.run.directory import Run
-from ..shared.run.publish import MANIFEST, Published, discard, explaining_full_disk, publish, sweep
-from .retrieve import Search
+from ..shared.run.history import History
+from ..shared.run.policy import Task
+from ..shared.run.prepared import open_part
+from ..shared.storage.publish import MANIFEST, Published, discard, explaining_write_errors, sweep
 
 
 class Work:
     def __init__(self, run: Run) -> None:
-        self._root = run.work
-        self._checkpoint = run.work / "checkpoint"
+        self._run, self._history = run, History(run)
 
-    def held(self) -> Published | None:
-        try:
-            return Published.open(self._checkpoint)
-        except (Damaged, FileNotFoundError):
-            return None
+    def model_for(self, task: Task) -> Path:
+        run = self._run
+        places = {"checkpoint": run.held, "best": run.best_model(task.step), "start": run.part("model")}
+        return places.get(task.model, run.part("original"))
 
-    def hold(self, checkpoint: Published) -> Published:
-        """FileNotFoundError means that the trainer pruned it first."""
-        self.clear()
-        self._root.mkdir(exist_ok=True)
-        self._checkpoint.mkdir()
-        with explaining_full_disk(self._checkpoint, checkpoint.size):
-            checkpoint.copy_to(self._checkpoint, link=True)
-            shutil.copy(checkpoint.path / MANIFEST, self._checkpoint)
-        return Published.open(self._checkpoint)
+    def take_up(self, task: Task) -> bool:
+        """Check what a task will read, and hold its checkpoint. FileNotFoundError means that that was pruned first."""
+        history = self._history
+        if task.previous and not history.negatives.check(Published.open(self._run.generation(task.previous))):
+            return False
+        if task.model == "checkpoint":
+            return self._hold(task)
+        if task.model == "best":
+            return history.best.check(Published.open(self.model_for(task)))
+        return bool(open_part(self.model_for(task)))
 
-    def clear(self) -> None:
-        sweep(self._root)
-        for folder in [*self._root.glob("shards-*"), *self._root.glob(self._checkpoint.name)]:
+    def clear(self, shards: str = "*") -> None:
+        sweep(self._run.work)
+        for folder in [*self._run.work.glob(f"shards-{shards}"), *self._run.work.glob(self._run.held.name)]:
             discard(folder)
 
-    def finished(self, key: str) -> list[Published]:
-        """The saved hits of one pass over the corpus, covering no shard twice."""
-        saved = []
-        for path in self._root.glob(f"shards-{key}-*"):
+    def _hold(self, task: Task) -> bool:
+        if held := self._history.held():
             with contextlib.suppress(Damaged):
-                saved.append(Published.open(path).verify())
-        chosen, covered = [], set()
-        for found in sorted(saved, key=lambda found: (-len(found.meta["shards"]), found.path)):
-            if covered.isdisjoint(found.meta["shards"]):
-                chosen.append(found)
-                covered.update(found.meta["shards"])
-        return chosen
-
-    def save(self, key: str, shards: list[int], searches: Sequence[Search]) -> Path:
-        path = self._root / f"shards-{key}-{shards[-1]}"
-        with publish(path, {"shards": shards}, sum(search.hits.nbytes for search in searches)) as folder:
-            for number, search in enumerate(searches):
-                save_array(folder, f"hits-{number}", search.hits)
-                save_array(folder, f"positives-{number}", search.positive_scores)
-        return path
-
-
-def take_in(saved: Path, searches: Sequence[Search]) -> None:
-    for number, search in enumerate(searches):
-        search.merge(load_array(saved, f"hits-{number}"), load_array(saved, f"positives-{number}"))
+                if held.digest == task.digest:
+                    return bool(held.verify())
+        self.clear(shards="checkpoint-*")  # the baseline's stay, for when there is time again
+        checkpoint = (
+            Published.open(self._run.checkpoint(task.step)) if self._run.checkpoint(task.step).exists() else None
+        )
+        if not checkpoint or checkpoint.digest != task.digest or not self._history.checkpoints.check(checkpoint):
+            return False
+        self._run.held.mkdir(parents=True)
+        with explaining_write_errors(self._run.held, checkpoint.size):
+            checkpoint.copy_to(self._run.held, link=True)
+            shutil.copy(checkpoint.path / MANIFEST, self._run.held)
+        return True

@@ -1,6 +1,8 @@
 """The `ance` command. Each subcommand parses its arguments, calls `ance.api` and prints."""
 
+import functools
 import json
+import logging
 import os
 import sys
 from collections.abc import Callable
@@ -8,16 +10,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
 
 from .. import api
-from ..api.files import writing
-from ..shared.errors import CrashLoop, Damaged, UserError
-from ..shared.process import collect_garbage_rarely, exit_if_one_of_several
+from ..shared.devices.process import collect_garbage_rarely, exit_if_one_of_several
+from ..shared.errors import CrashLoop, UserError
+from ..shared.storage.outputs import writing
 from . import view
-from .terminal import harmless, log_to_stderr, one_line
+from .terminal import harmless, log_to_stderr, one_line, outlive_the_terminal
 
 if TYPE_CHECKING:
-    from ..api.request import Request
+    from ..shared.settings.options import Request
 
 app = typer.Typer(
     help="Train dense retrievers on hard negatives that the model mines for itself.",
@@ -27,6 +30,23 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+class _Strict(TyperCommand):
+    """Left to itself, the parser keeps the last of a repeated option and drops the others."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(args=list(args))[2]
+        for option in given:
+            if given.count(option) > 1 and not option.multiple and not getattr(option, "is_flag", False):
+                raise UserError(
+                    f"{option.opts[0]} is given {given.count(option)} times, and takes one value. Leave the others out."
+                )
+        return super().parse_args(ctx, args)
+
+
+command = functools.partial(app.command, cls=_Strict)
+logger = logging.getLogger("ance.cli")
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="The run directory.")]
 Data = Annotated[str | None, typer.Option(metavar="PATH", help="The data set.")]
@@ -40,16 +60,18 @@ Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", hel
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-@app.command()
+@command()
 def demo(run: RunPath = Path("runs/demo")) -> None:
     """Train a code search over Python's standard library."""
     from .demo import run_demo
 
+    outlive_the_terminal()
     run_demo(run)
 
 
 def _run(run: Path, request: "Request") -> None:
     """Prepare if needed, then start and supervise both services."""
+    outlive_the_terminal()
     with view.live_view() as show:
         ended = api.run(run, on_status=show, **request)
     print(view.summary(ended))
@@ -62,6 +84,7 @@ def _prepare(run: Path, request: "Request") -> None:
 
 def _trainer(run: Path, request: "Request") -> None:
     """The training service. It prepares the run if needed."""
+    outlive_the_terminal()
     api.trainer(run, **request)
     exit_if_one_of_several()
 
@@ -69,8 +92,8 @@ def _trainer(run: Path, request: "Request") -> None:
 def _add_starting_command(name: str, action: Callable[[Path, "Request"], None]) -> None:
     """The commands that can start a run take the same options."""
 
-    @app.command(name, help=action.__doc__)
-    def command(
+    @command(name, help=action.__doc__)
+    def start(
         run: RunPath,
         data: Data = None,
         corpus: Corpus = None,
@@ -93,14 +116,15 @@ for _action in (_run, _prepare, _trainer):
     _add_starting_command(_action.__name__.lstrip("_"), _action)
 
 
-@app.command()
+@command()
 def inferencer(run: RunPath) -> None:
     """The mining service. It ends after the final checkpoint."""
+    outlive_the_terminal()
     api.inferencer(run)
     exit_if_one_of_several()
 
 
-@app.command()
+@command()
 def status(run: RunPath, json_: Json = False) -> None:
     """Show what a run is doing, and how well."""
     found = api.status(run)
@@ -109,7 +133,7 @@ def status(run: RunPath, json_: Json = False) -> None:
     )
 
 
-@app.command()
+@command()
 def health(run: RunPath, service: Literal["trainer", "inferencer"]) -> None:
     """Exit with 0 if a service is working or done, else with 1."""
     found = api.status(run)
@@ -117,7 +141,7 @@ def health(run: RunPath, service: Literal["trainer", "inferencer"]) -> None:
     raise typer.Exit(0 if found[service]["healthy"] else 1)
 
 
-@app.command()
+@command()
 def negatives(
     run: RunPath, generation: Annotated[int | None, typer.Option(help="By default the newest; 0 is BM25's.")] = None
 ) -> None:
@@ -129,7 +153,7 @@ def negatives(
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-@app.command()
+@command()
 def export(
     run: RunPath,
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder.")],
@@ -144,7 +168,7 @@ def export(
     print(api.export(run, out, step=step, last=last, index=index, precision=precision))
 
 
-@app.command("eval")
+@command("eval")
 def evaluate(
     data: Annotated[list[str] | None, typer.Option(metavar="PATH", help="A data set; repeat it for a table.")] = None,
     model: Annotated[str | None, typer.Option(metavar="M", help="A model, a run, or bm25.")] = None,
@@ -152,7 +176,7 @@ def evaluate(
     corpus: Corpus = None,
     queries: Queries = None,
     qrels: Qrels = None,
-    split: str = "test",
+    split: Annotated[str | None, typer.Option(help="By default test.")] = None,
     save_run: Annotated[Path | None, typer.Option(metavar="F", help="Write the ranking as a TREC run.")] = None,
     drift: Annotated[bool, typer.Option("--drift", help="Compare with the scores saved at export.")] = False,
     set_: Set = None,
@@ -162,8 +186,9 @@ def evaluate(
     files = {"run_file": run_file, "corpus": corpus, "queries": queries, "qrels": qrels, "save_run": save_run}
     if data and data[1:] and any(files.values()):
         raise UserError("Several --data go only with --model. Evaluate one data set at a time.")
+    given = _settings(set_)
     found = {
-        str(path): api.evaluate(path, model, split=split, drift=drift, settings=_settings(set_), **files)
+        str(path): api.evaluate(path, model, split=split, drift=drift, settings=given, **files)
         for path in data or [None]
     }
     if json_:
@@ -172,7 +197,7 @@ def evaluate(
         print(view.metrics(found))
 
 
-@app.command()
+@command()
 def mine(
     model: Annotated[str, typer.Option(metavar="M", help="A model or a run.")],
     out: Annotated[Path, typer.Option(metavar="F", help="JSON Lines.")],
@@ -192,7 +217,7 @@ def mine(
     print(f"Wrote {count:,} lines to {out}.", file=sys.stderr)
 
 
-@app.command()
+@command()
 def encode(
     model: Annotated[str, typer.Option(metavar="M", help="A model or a run.")],
     input_: Annotated[Path, typer.Option("--input", metavar="F", help="JSON Lines, a table, or one text a line.")],
@@ -204,7 +229,7 @@ def encode(
     api.encode(model, input_, out, role="query" if queries else "passage", settings=_settings(set_))
 
 
-@app.command()
+@command()
 def search(
     model: Annotated[str, typer.Argument(metavar="MODEL_OR_RUN")],
     text: str,
@@ -227,33 +252,39 @@ def search(
         print("Nothing relevant was found.", file=sys.stderr)
 
 
-@app.command()
+@command()
 def report(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Several are laid over each other.")],
     out: Annotated[Path | None, typer.Option(metavar="F.html", help="By default RUN/report.html.")] = None,
     tensorboard: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Also write TensorBoard events.")] = None,
     serve: Annotated[bool, typer.Option("--serve", help="Keep it current, with the review queue.")] = False,
-    host: str = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8750,
+    host: Annotated[str | None, typer.Option(help="By default 127.0.0.1.")] = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="By default 8750; 0 takes any that is free.")
+    ] = None,
 ) -> None:
     """Chart a run in one HTML file, or serve it live."""
     from .dashboard.command import serve_report, write_report
 
+    if not serve and (host is not None or port is not None):
+        raise UserError("--host and --port go with --serve. Add that, or leave them out.")
     if out or tensorboard or not serve:
         print(write_report(runs, out, tensorboard))
     if serve:
-        serve_report(runs, host, port)
+        serve_report(runs, host or "127.0.0.1", 8750 if port is None else port)
 
 
-@app.command()
+@command()
 def review(
     run: RunPath,
     out: Annotated[Path | None, typer.Option(metavar="F.csv", help="Write here, not to stdout.")] = None,
-    limit: Annotated[int, typer.Option(min=1, help="Suspects to list.")] = 100,
+    limit: Annotated[int | None, typer.Option(min=1, help="Suspects to list; by default 100.")] = None,
     submit: Annotated[Path | None, typer.Option(metavar="F.csv", help="Take the verdicts in this file.")] = None,
     verdicts: Annotated[bool, typer.Option("--verdicts", help="List the verdicts so far, not the suspects.")] = False,
 ) -> None:
     """List suspected false negatives as CSV, or take verdicts back."""
+    if (submit and (out or limit or verdicts)) or (verdicts and limit):
+        raise UserError("--submit goes with no other option, and --verdicts only with --out. Run one command for each.")
     if submit:
         print(
             f"Took {api.submit_verdicts(run, submit):,} verdicts. They apply from the next generation.", file=sys.stderr
@@ -261,7 +292,7 @@ def review(
         return
     if out and out.exists():
         raise UserError(f"{out} already exists, and may hold verdicts. Choose another name, or remove it.")
-    sheet = api.verdict_sheet(run) if verdicts else api.review_sheet(run, limit)
+    sheet = api.verdict_sheet(run) if verdicts else api.review_sheet(run, limit or 100)
     if sheet.count("\n") == 1 and not verdicts:
         print(
             "There are no suspects: nothing is mined yet, or no negative is doubted or outranks a positive.",
@@ -274,7 +305,7 @@ def review(
         file.write(sheet.encode("utf-8-sig"))  # without the mark, Excel guesses another encoding
 
 
-@app.command()
+@command()
 def settings() -> None:
     """List every setting, as Markdown."""
     from .reference import settings_reference
@@ -283,11 +314,15 @@ def settings() -> None:
 
 
 def _settings(pairs: list[str] | None) -> dict[str, Any]:
+    found: dict[str, Any] = {}
     for pair in pairs or ():
-        if "=" not in pair:
+        key, has_value, value = pair.partition("=")
+        if not has_value:
             raise UserError(f"--set {pair} has no value. Write --set KEY=VALUE.")
-    split = (pair.partition("=") for pair in pairs or ())
-    return {key.strip(): value if value or key.endswith("_prompt") else None for key, _, value in split}
+        if found.get(key := key.strip(), value) != value:
+            logger.info("--set %s replaces the earlier %s=%s.", pair, key, found[key] or "")
+        found[key] = value if value or key.endswith("_prompt") else None
+    return found
 
 
 def main() -> None:
@@ -296,7 +331,6 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore
     try:
         app(prog_name="ance")
-    except (UserError, Damaged, CrashLoop) as error:
-        cure = ". Restore it, or choose another." * isinstance(error, Damaged)
-        print(f"ance: {harmless(str(error))}{cure}", file=sys.stderr)
+    except (UserError, CrashLoop) as error:
+        print(f"ance: {harmless(str(error))}", file=sys.stderr)
         sys.exit(1 if isinstance(error, CrashLoop) else 2)

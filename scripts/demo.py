@@ -29,7 +29,7 @@ def run_demo(run: Path) -> None:
     print(f"\nTrained for {status['step']} steps, on {num_adopted} mined generations. On the test queries:\n")
     rows, names = [], ["nDCG@10", "RR@10", "R@100"]
     for label, model in (("BM25", "bm25"), ("untrained", MODEL), ("trained", run)):
-        metrics = api.evaluate(run, model, settings={"model.passage_tokens": SETTINGS["model.passage_tokens"]})
+        metrics = api.evaluate(run, model)
         rows.append([label, *(f"{metrics[name]:.3f}" for name in names)])
     print(table([["", *names], *rows]))
     print(f'\n$ ance search {run} "{QUERY}"')

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Literal, get_args, get_origin
 
-from ..api.request import CHANGEABLE
-from ..shared.settings import Section, Settings
+from ..shared.prepare.request import CHANGEABLE
+from ..shared.settings.schema import Section, Settings
 
 _INTRODUCTION = """# Settings
 

@@ -32,7 +32,7 @@ def refreshes(status: Status, most: int = 12) -> str:
         cells = [refresh["source_step"], _score(refresh, status), refresh["generation"], refresh["adopted_at_step"]]
         rows.append([*("-" if cell is None else str(cell) for cell in cells), f"{refresh['seconds'] or 0:.1f}"])
     is_marked = any(refresh["approximate"] for refresh in status["refreshes"][-most:])
-    return table(rows) + "\n~ from the mining vectors, not from float32" * is_marked
+    return table(rows) + "\n~ from the mining vectors, not as the model would be served" * is_marked
 
 
 def metrics(by_data: dict[str, dict[str, float]]) -> str:
@@ -127,20 +127,21 @@ def _not_working(service: Status) -> str | None:
 
 
 def _scores(status: Status) -> str:
-    parts, done = [], status["refreshes"]
+    parts, done = [], [refresh for refresh in status["refreshes"] if refresh["metrics"]]
     if done and done[-1]["source_step"]:
         parts.append(f"latest {_score(done[-1], status)}")
     if status["best"]:
         parts.append(f"best {_score(status['best'], status)} (step {status['best']['step']:,})")
-    if done and done[0]["source_step"] == 0:
-        parts.append(f"at the start {_score(done[0], status)}")
+    if status["baseline"]:
+        parts.append(f"starting model {_score(status['baseline'], status)}")
     if status["bm25"]:
         parts.append(f"BM25 {status['bm25'][status['metric']]:.3f}")
     return ", ".join(parts) or "none yet"
 
 
 def _score(scored: Status, status: Status) -> str:
-    return f"{'~' * scored['approximate']}{scored['metrics'][status['metric']]:.3f}"
+    mark = "~" if scored.get("approximate") else ""
+    return f"{mark}{scored['metrics'][status['metric']]:.3f}" if scored["metrics"] else "-"
 
 
 def _duration(seconds: float) -> str:

@@ -1,10 +1,14 @@
+import os
+
+os.environ["OMP_NUM_THREADS"] = "1"  # before torch: one thread too many slows a step twentyfold
+
 import contextlib
 import shutil
 
 import psutil
 import pytest
 from hypothesis import settings
-from toys import QUICK, ance, flags, make_data, make_model
+from toys import QUICK, make_data, make_model, train
 
 from ance import api
 
@@ -46,8 +50,7 @@ def finished(tmp_path_factory, data, model):
     """A whole run that has learnt its task. Tests only read it."""
     run = tmp_path_factory.mktemp("finished") / "run"
     longer = {"train.steps": 300, "train.checkpoint_every": 50, "train.batch_size": 32, "mining.max_staleness": 60}
-    ance("run", run, "--data", data, "--model", model, *flags(QUICK | longer | {"mining.precision": "exact"}))
-    return run
+    return train(run, data=data, model=model, settings=QUICK | longer | {"mining.precision": "exact"})
 
 
 @pytest.fixture

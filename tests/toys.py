@@ -1,15 +1,24 @@
 """Tiny models and data, made on the spot, and real `ance` processes."""
 
+import contextlib
+import io
 import json
+import logging
 import os
 import random
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import Future, as_completed
 from pathlib import Path
+from unittest import mock
 
 import torch
 import transformers
+
+from ance import api
+from ance.scripts.cli import main
 
 WORDS = [f"{a}{b}{c}" for a in "bdfgklmn" for b in "aeiou" for c in "prstvz"]  # 240
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
@@ -102,6 +111,42 @@ def finish(process, expect=0, timeout=240):
 
 def ance(*arguments, expect=0, env=None):
     return finish(start(*arguments, env=env), expect)
+
+
+def cli(*arguments, expect=0):
+    """Like `ance`, in this process, which saves the seconds that importing torch takes."""
+    out, err, logger = io.TextIOWrapper(io.BytesIO()), io.StringIO(), logging.getLogger("ance")
+    with (
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        mock.patch.multiple(logger, handlers=[], propagate=True),
+        mock.patch("sys.argv", ["ance", *map(str, arguments)]),
+    ):
+        try:
+            main()
+        except SystemExit as ended:
+            assert (ended.code or 0) == expect, err.getvalue()
+    out.seek(0)
+    return out.read(), err.getvalue()
+
+
+def train(run, **request):
+    """Both services as threads, for tests that are not about processes."""
+    if request:
+        api.prepare(run, **request)
+
+    def serve(service, future):
+        try:
+            future.set_result(service(run))
+        except BaseException as error:
+            future.set_exception(error)
+
+    services = {Future(): service for service in (api.trainer, api.inferencer)}
+    for future, service in services.items():
+        threading.Thread(target=serve, args=[service, future], daemon=True).start()
+    for future in as_completed(services, timeout=240):
+        future.result()
+    return run
 
 
 def wait_for(condition, timeout=120):

@@ -2,77 +2,73 @@
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
 import torch
 from safetensors.torch import load_file
 
-from ..shared.encoder.saved import load_weights, save_files, size_of, weight_files
-from ..shared.errors import Damaged, Diverged
+from ..shared.errors import Diverged
+from ..shared.model.saved.layout import WEIGHTS
+from ..shared.model.saved.saving import load_weights, save_files, size_of, weight_files
+from ..shared.run import policy
 from ..shared.run.directory import OPTIMIZER
-from ..shared.run.history import History
-from ..shared.run.publish import Published, discard, publish, set_aside, sweep
-from ..shared.run.service import Service
-from ..shared.schedule import Schedule
-from ..shared.settings import Settings
-from .drawing import Drawer
-from .learner import Learner
+from ..shared.run.history import History, meta_of
+from ..shared.run.state import Checkpoint
+from ..shared.service.lifecycle import Service
+from ..shared.storage.publish import Published, discard, publish, set_aside
+from .batches.sampler import Sampler
+from .step import Learner
 
 
 class Checkpoints:
     """Ranks other than the leader hold the same state, so for them saving does nothing."""
 
-    def __init__(self, service: Service, settings: Settings, learner: Learner, drawer: Drawer) -> None:
-        self._service, self._run, self._settings, self._learner = service, service.run, settings, learner
-        self._drawn = torch.from_numpy(drawer.recent)  # the same memory
-        self._schedule = Schedule.of(settings)
+    def __init__(self, service: Service, learner: Learner, sampler: Sampler) -> None:
+        self._service, self._run, self._learner = service, service.run, learner
+        self._drawn = torch.from_numpy(sampler.recent)  # the same memory
         self._history = History(service.run)  # after resuming, only the writing thread uses it
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         self._ancestors: list[str] = []
         self._last_step: int | None = None
         self._copies: dict[str, dict[str, torch.Tensor]] = {}
+        start = Published.open(service.run.part("model"))  # its files give the model's own length, not training's
+        self._configs = {name: (start.path / name).read_bytes() for name in start.files if not name.endswith(WEIGHTS)}
 
-    def choose_resume_point(self) -> Published | None:
+    def choose_resume_point(self) -> Checkpoint | None:
         """The newest checkpoint that training can go on from. Later ones are set aside, which voids their negatives."""
-        sweep(self._run.checkpoints)
-        listing = self._run.listing(self._run.checkpoints)
-        for path, error in listing.damaged.items():
-            self._set_aside(path, error)
-        for step, checkpoint in reversed(listing.whole.items()):
-            try:
-                checkpoint.verify()
-                self._check_sources(step, listing.whole)
-                reported = self._service.damage_seen_by_peer()
-                for older in listing.whole.values():
-                    if older.digest in reported and older.path.exists() and not older.is_whole():
-                        self._set_aside(older.path, Damaged(f"{older.path} is damaged"))
-                return checkpoint
-            except Damaged as error:
-                self._set_aside(checkpoint.path, error)
-        return None
+        history, run = self._history, self._run
+        while True:
+            history.checkpoints.set_damaged_aside()
+            state = history.state()
+            if not state.newest:
+                return None
+            if (needed := policy.needed_to_resume(state)) is None:
+                path = run.checkpoint(state.newest.step)
+                set_aside(path, f"{path} needs negatives that cannot be read or mined again")
+            elif all(map(history.check, needed)):
+                return state.newest
 
-    def restore(self, checkpoint: Published | None) -> int:
+    def restore(self, checkpoint: Checkpoint | None) -> int:
         if checkpoint is None:
             return 0
-        load_weights(self._learner.encoder, checkpoint.path)
-        state = load_file(checkpoint.path / OPTIMIZER)
+        path = self._run.checkpoint(checkpoint.step)
+        load_weights(self._learner.encoder, path)
+        state = load_file(path / OPTIMIZER)
         self._learner.optimizer.restore(state)
         self._drawn.copy_(state["drawn"])
-        self._ancestors, self._last_step = [*checkpoint.meta["ancestors"], checkpoint.digest], checkpoint.meta["step"]
-        return checkpoint.meta["step"]
+        self._ancestors, self._last_step = [*checkpoint.ancestors, checkpoint.digest], checkpoint.step
+        return checkpoint.step
 
-    def save(self, step: int, generation: int, source: int | None, stopping_early: bool) -> None:
-        """Copy the state, and leave the writing to a thread."""
-        if not self._service.is_leader or step == self._last_step:
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Copy the state, and leave the writing to a thread, which fills in the ancestors."""
+        self.raise_if_failed()
+        if not self._service.is_leader or checkpoint.step == self._last_step:
             return
         self.wait()
-        self._last_step = step
-        state = weight_files(self._learner.encoder) | {
-            OPTIMIZER: self._learner.optimizer.state() | {"drawn": self._drawn}
-        }
-        for name, tensors in state.items():
+        self._last_step = checkpoint.step
+        optimizer = self._learner.optimizer.state() | {"drawn": self._drawn}
+        for name, tensors in (weight_files(self._learner.encoder) | {OPTIMIZER: optimizer}).items():
             copies = self._copies.setdefault(name, {})
             for key, tensor in tensors.items():
                 if key not in copies:
@@ -80,12 +76,7 @@ class Checkpoints:
                 copies[key].copy_(tensor, non_blocking=True)
         if self._learner.encoder.device.type == "cuda":
             torch.cuda.synchronize()
-        needs_from = (
-            step if not self._schedule.mining else min(step, self._schedule.first_source) if source is None else source
-        )
-        meta: dict[str, Any] = {"step": step, "generation": generation, "oldest_source": needs_from}
-        meta["stopped_early"] = [self._settings.train.steps, self._settings.train.patience] if stopping_early else None
-        self._writing = self._writer.submit(self._write, meta)
+        self._writing = self._writer.submit(self._write, checkpoint)
 
     def wait(self) -> None:
         if self._writing:
@@ -95,43 +86,25 @@ class Checkpoints:
         if self._writing and self._writing.done():
             self._writing.result()
 
-    def _write(self, meta: dict[str, Any]) -> None:
+    def _write(self, checkpoint: Checkpoint) -> None:
         started = time.thread_time()
         # Through numpy: torch would start a second team of threads beside the one that trains.
         if not all(_is_finite(tensor) for tensors in self._copies.values() for tensor in tensors.values()):
-            raise Diverged(f"the weights of step {meta['step']} are not finite")
-        path, files = self._run.checkpoint(meta["step"]), self._learner.encoder.files | self._copies
+            raise Diverged(f"the weights of step {checkpoint.step} are not finite")
+        path, files = self._run.checkpoint(checkpoint.step), self._configs | self._copies
 
         def write() -> str:
-            with publish(path, meta | {"ancestors": self._ancestors}, size_of(files)) as folder:
+            with publish(path, meta_of(replace(checkpoint, ancestors=self._ancestors)), size_of(files)) as folder:
                 save_files(folder, files)
             return Published.open(path).digest
 
         self._ancestors.append(self._run.patiently(write))
         self._run.patiently(self._prune)
-        self._service.log("checkpoint", step=meta["step"], cpu_seconds=round(time.thread_time() - started, 4))
+        self._service.log("checkpoint", step=checkpoint.step, cpu_seconds=round(time.thread_time() - started, 4))
 
     def _prune(self) -> None:
-        oldest, scored = self._history.oldest_step_in_use(self._settings), self._history.scores()
-        for step, checkpoint in self._history.checkpoints().items():
-            is_awaited = step == 0 or (self._schedule.lag is not None and self._schedule.is_scheduled(step))
-            if step < oldest and (step in scored or not is_awaited):
-                discard(checkpoint.path)
-
-    def _check_sources(self, step: int, checkpoints: dict[int, Published]) -> None:
-        """With a lag, each generation that is due from here on must verify, or have a source to be mined from again."""
-        schedule = self._schedule
-        if schedule.lag is None or step >= schedule.steps:
-            return
-        mined = {generation.meta["source_step"]: generation for generation in self._history.generations().values()}
-        oldest = schedule.source_at(step)
-        for source in range(schedule.first_source if oldest is None else oldest, step, schedule.every):
-            if not any(folder and folder.is_whole() for folder in (mined.get(source), checkpoints.get(source))):
-                raise Damaged(f"Step {step} needs the negatives of step {source}, which cannot be read or mined again")
-
-    def _set_aside(self, path: Path, error: Damaged) -> None:
-        set_aside(path, error)
-        self._service.log("set aside", folder=path.name, reason=str(error))
+        for step in policy.checkpoints_to_prune(self._history.state()):
+            discard(self._run.checkpoint(step))
 
 
 def _is_finite(tensor: torch.Tensor) -> bool:

@@ -1,5 +1,7 @@
-"""Every loss takes scores [B, P] already divided by the temperature, each query's positive place [B], and a weight for
-each score as a negative [B, P], where 0 masks. A positive's own weight is 0.
+"""A loss takes the vectors of a batch's queries and passages, and the batch.
+
+Those that contrast are formulas of scores [B, P] divided by the temperature, each query's positive place [B], and a
+weight for each score as a negative [B, P], where 0 masks. A positive's own weight is 0.
 """
 
 from collections.abc import Callable
@@ -10,11 +12,25 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..shared.settings import Settings
+from ..shared.model.backbones.batch import to_device
+from ..shared.model.scorers import Scorer
+from ..shared.settings.schema import Settings
+from .batches.batch import Batch
 
-Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
+Loss = Callable[[Tensor, Tensor, Batch], Tensor]
+Formula = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 _PAIRS_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 24}
+
+
+def loss_for(settings: Settings, scorer: Scorer) -> Loss:
+    formula, temperature = formula_for(settings), settings.train.temperature or 1.0
+
+    def loss(queries: Tensor, passages: Tensor, batch: Batch) -> Tensor:
+        positives, weights = (to_device(array, queries.device) for array in (batch.positives, batch.weights))
+        return formula(scorer.scores(queries, passages) / temperature, positives, weights)
+
+    return loss
 
 
 def infonce(scores: Tensor, positives: Tensor, weights: Tensor, max_share: float = 1.0) -> Tensor:
@@ -39,12 +55,12 @@ def mann_whitney(scores: Tensor, positives: Tensor, weights: Tensor) -> Tensor:
     return loss
 
 
-def loss_for(settings: Settings) -> Loss:
+def formula_for(settings: Settings) -> Formula:
     train = settings.train
     contrast = partial(infonce, max_share=settings.denoise.max_share)
 
-    def both(*batch: Tensor) -> Tensor:
-        return contrast(*batch) + train.mw_weight * mann_whitney(*batch)  # type: ignore
+    def both(*scores: Tensor) -> Tensor:
+        return contrast(*scores) + train.mw_weight * mann_whitney(*scores)  # type: ignore
 
     return {"infonce": contrast, "pairwise": pairwise, "mw": mann_whitney, "infonce+mw": both}[train.loss]
 

@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor, nn
 
-from ..shared.encoder.model import Encoder
-from ..shared.settings import TrainSettings
+from ..shared.model.encoder import Encoder
+from ..shared.run import format_1
+from ..shared.settings.schema import TrainSettings
 from .lamb import Lamb
 
 
@@ -26,7 +27,7 @@ class Optimizer:
     def __init__(self, model: Encoder, settings: TrainSettings, scale_loss: bool) -> None:
         self._settings = settings
         self._parameters = {name: value for name, value in model.named_parameters() if value.requires_grad}
-        words = {tower.backbone.get_input_embeddings().weight for tower in model.towers}
+        words = {tower.transformer.get_input_embeddings().weight for tower in model.towers}
         groups = [
             {
                 "params": [p for p in self._parameters.values() if (p in words, p.ndim > 1) == (is_words, is_matrix)],
@@ -76,6 +77,6 @@ class Optimizer:
         if self._scale_loss and tensors["loss_scale"] != 1:
             self.loss_scale = tensors["loss_scale"].item()
         for path, value in tensors.items():
-            name, _, key = path.rpartition("/")
+            name, _, key = format_1.parameter_name(path).rpartition("/")
             if name:
                 self._rule.state[self._parameters[name]][key] = value.to(self._parameters[name].device, copy=True)

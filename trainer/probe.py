@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..shared.generation import Generation
-from ..shared.prepared import Prepared
-from ..shared.settings import Settings
-from .drawing import Drawer
-from .learner import Learner
+from ..shared.run.generation import Generation
+from ..shared.run.prepared import Prepared
+from ..shared.settings.schema import Settings
+from .batches.sampler import Sampler
+from .step import Learner
 
 MIN_STEPS_BETWEEN = 100  # so that probing, which costs about one step, takes a hundredth of the time at most
 
@@ -26,8 +26,8 @@ def probe(
         own = settings.model_copy(
             update={"train": train, "mining": settings.mining.model_copy(update={"source": source})}
         )
-        examples = Drawer(data, own).draw(replace(generation, promoted=None), step)
-        figures = {"loss": learner.backpropagate(examples, step).item(), "grad_norm": learner.optimizer.gradient_norm()}
+        batch = Sampler(data, own).draw(replace(generation, promoted=None), step)
+        figures = {"loss": learner.backpropagate(batch, step).item(), "grad_norm": learner.optimizer.gradient_norm()}
         learner.optimizer.discard_gradients()
         if np.isfinite(list(figures.values())).all():
             found[name] = figures

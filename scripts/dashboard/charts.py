@@ -47,11 +47,17 @@ def _training(runs: list[Report]) -> list[Chart]:
     def dev(name: str) -> list[Trace]:
         traces = _overlaid(
             runs,
-            lambda run: _columns(run["status"]["refreshes"], "source_step", lambda row: row["metrics"][name]),
+            lambda run: _columns(
+                [row for row in run["status"]["refreshes"] if row["metrics"]],
+                "source_step",
+                lambda row: row["metrics"][name],
+            ),
             True,
         )
-        if status["bm25"] and traces[0]["x"]:
-            traces.append(_line("BM25", [0, max(traces[0]["x"])], [status["bm25"][name]] * 2, GREY, dash="dash"))
+        baseline = status["baseline"] and status["baseline"]["metrics"]
+        for label, metrics, dash in (("BM25", status["bm25"], "dash"), ("starting model", baseline, "dot")):
+            if metrics and traces[0]["x"]:
+                traces.append(_line(label, [0, max(traces[0]["x"])], [metrics[name]] * 2, GREY, dash=dash))
         return traces
 
     def curve(name: str) -> list[Trace]:
@@ -66,7 +72,7 @@ def _training(runs: list[Report]) -> list[Chart]:
     return [
         Chart(
             f"Dev {metric}",
-            "Step 0 and the final scores are in float32; the others may come from the mining vectors.",
+            "Step 0 and the final scores are as served; the others may come from the mining vectors.",
             dev(metric),
             by_step,
         ),

@@ -3,10 +3,10 @@
 import contextlib
 from pathlib import Path
 
-from ...api.files import writing
-from ...api.reporting import ReportReader
+from ...api.monitoring.report import ReportReader
 from ...shared.errors import UserError
 from ...shared.run.directory import Run
+from ...shared.storage.outputs import writing
 from .charts import Report
 from .events import write_events
 from .pages import report_page

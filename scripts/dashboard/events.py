@@ -22,7 +22,7 @@ def write_events(folder: Path, run: Report) -> None:
                 if value is not None:
                     writer.add_scalar(f"train/{name}", value, int(step))
         for refresh in run["status"]["refreshes"]:
-            for name, value in refresh["metrics"].items():
+            for name, value in (refresh["metrics"] or {}).items():
                 writer.add_scalar(f"dev/{name}", value, refresh["source_step"])
         for generation in run["generations"]:
             for name in ("outranked", "turnover", "down_weighted", "reprieved"):

@@ -17,7 +17,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ... import api
-from ...shared.errors import Damaged, UserError
+from ...shared.errors import UserError
 from . import pages
 from .charts import Report
 
@@ -96,7 +96,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             try:
                 self._send(HTTPStatus.OK, routes[path[len(root) :]](), kind)
-            except (UserError, Damaged, ValueError, KeyError, TypeError) as error:
+            except (UserError, ValueError, KeyError, TypeError) as error:
                 self._send(HTTPStatus.BAD_REQUEST, str(error))
 
     def _send(self, status: HTTPStatus, text: str, kind: str = "text/plain") -> None:

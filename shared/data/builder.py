@@ -5,17 +5,18 @@ Passages stream to disk; only their ids and a hash of each text stay in memory.
 
 import contextlib
 from array import array
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 import xxhash
 
 from ..errors import UserError
-from ..settings import DataSettings
-from .ragged import Ragged, RaggedWriter, Strings, save_array
-from .records import BadRecord
-from .store import Split
+from ..settings.schema import DataSettings
+from ..storage.ragged import Ragged, RaggedWriter, Strings, save_array
+from .notes import Notes
+from .readers.records import BadRecord
+from .store import Split, query_key
 
 MAX_HELD_OUT = 1000
 _BUFFER = 4096
@@ -23,7 +24,8 @@ _BUFFER = 4096
 
 class Builder:
     def __init__(self, folder: Path, settings: DataSettings) -> None:
-        self.counts: Counter[str] = Counter()  # everything that was merged, dropped or looks wrong
+        self.notes = Notes()
+        self.may_quote_corpus = True  # whether examples may name a passage by its text without its title
         self.min_grade = settings.min_grade
         self._queries: dict[str | None, dict[str, str]] = defaultdict(dict)  # split (None: any) -> id -> text
         self._judgments: dict[str, dict[str, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))
@@ -34,19 +36,24 @@ class Builder:
         self._row_of_text: dict[int, int] = {}
         self._row_of_untitled: dict[int, int] = {}
         self._originals = array("i")
+        self._title_lengths = array("i")
         self._corpus_size = 0  # passages that came from a corpus, and not from within examples
         self._pending: list[tuple[str, str, str]] = []
-        self._writers = [RaggedWriter(folder, f"corpus.{name}", np.uint8) for name in ("ids", "texts", "images")]
+        self._open = contextlib.ExitStack()
+        writers = (RaggedWriter(folder, f"corpus.{name}", np.uint8) for name in ("ids", "texts", "images"))
+        self._writers = [self._open.enter_context(contextlib.closing(writer)) for writer in writers]
 
     def add_passage(self, passage: str | None, text: str, untitled: str, image: str) -> None:
         """From a corpus. Examples may quote it `untitled`."""
         key = _hash(text)
         passage = passage or _made_up_id("p", key)
         if passage in self._rows:
-            self.counts["repeated passages, merged"] += 1
+            self.notes.add("repeated passages, merged", passage)
         self._add(passage, text, key, image)
         self._corpus_size = len(self._ids)
         if untitled != text:
+            self._title_lengths[self._rows[passage]] = len(text) - len(untitled)
+        if untitled != text and self.may_quote_corpus:
             self._row_of_untitled.setdefault(_hash(untitled), self._rows[passage])
 
     def find_or_add_passage(self, passage: str | None, text: str) -> str:
@@ -58,7 +65,7 @@ class Builder:
             return self._ids[row]
         passage = passage or _made_up_id("p", key)
         if self._corpus_size and passage not in self._rows:
-            self.counts["passages of examples that the corpus lacks, added"] += 1
+            self.notes.add("passages of examples that the corpus lacks, added", text)
         self._add(passage, text, key)
         return passage
 
@@ -76,36 +83,35 @@ class Builder:
         for passage in passages:
             if passage in grades:
                 is_conflict = (grade >= self.min_grade) != (grades[passage] >= self.min_grade)
-                self.counts["judged both ways, kept as relevant" if is_conflict else "repeated judgments, merged"] += 1
+                what = "judged both ways, kept as relevant" if is_conflict else "repeated judgments, merged"
+                self.notes.add(what, self.notes.place)
             grades[passage] = max(grade, grades.get(passage, grade))
 
-    def finish(self, for_training: bool) -> dict[str, int]:
+    def finish(self, for_training: bool, needs_dev: bool) -> dict[str, int]:
         """Write the splits, and return the sizes of the corpus and of each."""
         self._flush()
+        self.close()
         if not self._rows:
             raise UserError(
                 "The data has no passages. Check that its files are not empty, or name a corpus with --corpus."
             )
         save_array(self._folder, "corpus.originals", np.frombuffer(self._originals, np.int32))
-        self.counts["passages with the text of another"] = len(self._rows) - len(self._row_of_text)
+        self.notes.add("passages with the text of another", count=len(self._rows) - len(self._row_of_text))
         for split in self._judgments:
             self._queries[split] = self._queries[None] | self._queries[split]
         usable = {split: queries for split in list(self._judgments) if (queries := self._usable(split))}
         if for_training:
+            self._keep_apart(usable, "test")
+        if needs_dev:
             self._hold_out(usable)
-        texts = {split: {self._queries[split][query] for query in queries} for split, queries in usable.items()}
-        for other in ("dev", "test"):
-            self.counts[f"queries shared by train and {other}"] = len(
-                texts.get("train", set()) & texts.get(other, set())
-            )
+        if for_training:
+            self._keep_apart(usable, "dev")
         for split, queries in usable.items():
             self._split(split, queries).save(self._folder, split)
         return {"passages": len(self._rows)} | {f"{split} queries": len(queries) for split, queries in usable.items()}
 
     def close(self) -> None:
-        with contextlib.ExitStack() as stack:
-            for writer in self._writers:
-                stack.callback(writer.close)
+        self._open.close()
 
     def _add(self, passage: str, text: str, key: int, image: str = "") -> None:
         if passage in self._rows:
@@ -115,8 +121,9 @@ class Builder:
         row = self._rows[passage] = len(self._ids)
         self._ids.append(passage)
         self._originals.append(self._row_of_text.setdefault(key, row))
+        self._title_lengths.append(0)
         if not text:
-            self.counts["empty passages"] += 1
+            self.notes.add("empty passages", passage)
         self._pending.append((passage, text, image))
         if len(self._pending) >= _BUFFER:
             self._flush()
@@ -131,16 +138,33 @@ class Builder:
         usable, any_positive = [], False
         for query, grades in self._judgments[split].items():
             text = self._queries[split].get(query)
-            self.counts["judgments of missing passages"] += sum(passage not in self._rows for passage in grades)
+            for passage in grades:
+                if passage not in self._rows:
+                    self.notes.add("judgments of missing passages", passage)
             has_positive = bool(self._rows_judged(grades, relevant=True))
             if not text:
-                self.counts["judged queries that are missing or empty, dropped"] += 1
+                fate = "dropped" if split == "train" else "scored as 0"
+                self.notes.add(f"judged queries that are missing or empty, {fate}", query)
             elif split == "train" and not has_positive:
-                self.counts["training queries without a positive, dropped"] += 1
+                self.notes.add("training queries without a positive, dropped", text)
             else:
                 usable.append(query)
                 any_positive |= has_positive
         return usable if any_positive else []
+
+    def _keep_apart(self, usable: dict[str, list[str]], other: str) -> None:
+        """A query that is trained on would score well whatever the model had learnt."""
+        if "train" not in usable or other not in usable:
+            return
+        texts, theirs = self._queries["train"], {query_key(self._queries[other][query]) for query in usable[other]}
+        shared = {query: None for query in usable["train"] if query_key(texts[query]) in theirs}
+        for query in shared:
+            self.notes.add(f"training queries that also stand in {other}, dropped", texts[query])
+        usable["train"] = [query for query in usable["train"] if query not in shared]
+        if not usable["train"]:
+            raise UserError(
+                f"Every training query also stands in {other}, so none is left to train on. Split the data."
+            )
 
     def _hold_out(self, usable: dict[str, list[str]]) -> None:
         """Make a dev split by a hash of the text: the same for every seed, and a repeated query falls on one side."""
@@ -158,9 +182,10 @@ class Builder:
         held = set(texts[: max(1, min(MAX_HELD_OUT, len(texts) // 10))])
         usable["train"] = [query for query in train if queries[query] not in held]
         usable["dev"] = [query for query in train if queries[query] in held]
-        self._queries["dev"], self._judgments["dev"] = queries, self._judgments["train"]
+        self._queries["dev"] = queries
+        self._judgments["dev"] = {query: self._judgments["train"][query] for query in usable["dev"]}
         self._answers["dev"] = self._answers["train"]
-        self.counts["training queries held out for dev"] = len(usable["dev"])
+        self.notes.add("training queries held out for dev", count=len(usable["dev"]))
 
     def _split(self, split: str, queries: list[str]) -> Split:
         texts = [self._queries[split][query] for query in queries]
@@ -172,6 +197,7 @@ class Builder:
             excluded[text].update(self._originals[row] for row in rows)
             if (itself := self._row_of_text.get(_hash(text))) is not None:
                 excluded[text].add(itself)
+        asked = self._queries[split]
         return Split(
             ids=Strings.of(queries),
             texts=Strings.of(texts),
@@ -181,7 +207,22 @@ class Builder:
             positives=Ragged.from_lists(positives),
             verified=Ragged.from_lists([self._rows_judged(grades, relevant=False) for grades in judged]),
             excluded=Ragged.from_lists([sorted(excluded[text]) for text in texts]),
+            itself=self._in_corpus(dict(zip(queries, texts, strict=True)), positives),
+            textless={
+                query: own for query, own in self._judgments[split].items() if split != "train" and not asked.get(query)
+            },
         )
+
+    def _in_corpus(self, queries: dict[str, str], positives: list[list[int]]) -> dict[str, int]:
+        """Passages with a query's id and its text too, with or without a title, that are not judged relevant to it."""
+        passages, found = Strings.load(self._folder, "corpus.texts"), {}
+        for (query, text), relevant in zip(queries.items(), positives, strict=True):
+            if (row := self._rows.get(query)) is not None and row not in relevant:
+                whole = passages[row]
+                if query_key(text) in (query_key(whole), query_key(whole[self._title_lengths[row] :])):
+                    self.notes.add("queries that stand in the corpus, and may not find themselves", query)
+                    found[query] = row
+        return found
 
     def _rows_judged(self, grades: dict[str, int], relevant: bool) -> list[int]:
         least, rows = self._settings.min_grade, self._rows

@@ -11,13 +11,13 @@ import numpy as np
 
 from ..errors import UserError
 from ..logistic import sigmoid
-from ..pairs import PairTable
-from ..settings import DenoiseSettings
-from .files import read_file
-from .ragged import Ragged, save_array
-from .records import BadRecord, Record, as_id, as_text, first_of, key_among
+from ..settings.schema import DenoiseSettings
+from ..storage.pairs import PairTable
+from ..storage.ragged import Ragged, save_array
+from .readers.files import read_file
+from .readers.records import BadRecord, Record, as_id, as_text, first_of, key_among
+from .readers.vocabulary import CATEGORY, CLICKS, GRADE, OTHER_PASSAGE_ID, OWN_ID, PASSAGE_ID, QUERY, QUERY_ID, VERDICT
 from .store import Corpus, Split
-from .vocabulary import CATEGORY, CLICKS, GRADE, OTHER_PASSAGE_ID, OWN_ID, PASSAGE_ID, QUERY, QUERY_ID, VERDICT
 
 ID_PREFIX = "id:"  # keeps a spreadsheet from turning the id 007 into 7
 

@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from ..run.publish import checksum_of, digest_of
-from ..settings import DataSettings
-from . import vocabulary as names
+from ..settings.schema import DataSettings
+from ..storage.publish import checksum_of, digest_of
 from .builder import Builder
-from .examples import QRELS_COLUMNS, add_example, example_columns, passage_text
-from .files import kind_of, read_file, read_plain_lines
-from .layout import Layout, find_layout, is_qrels, is_remote
-from .records import Record, Records, as_id, first_of, key_among, read_lines
-from .remote import Part, remote_parts
+from .readers import vocabulary as names
+from .readers.examples import QRELS_COLUMNS, add_example, example_columns, passage_text
+from .readers.files import kind_of, read_file, read_plain_lines
+from .readers.folders import Layout, find_layout, is_qrels, is_remote
+from .readers.records import Record, Records, as_id, first_of, key_among, read_lines
+from .readers.remote import Part, remote_parts
 
 _TEXT_COLUMNS = {2: ("id", "text"), 4: ("id", "", "title", "text")}  # MS MARCO's passages and queries; its documents
 
 
-def build_store(folder: Path, settings: DataSettings, split: str | None = None) -> dict[str, Any]:
+def build_store(folder: Path, settings: DataSettings, split: str | None, for_training: bool) -> dict[str, Any]:
     """Read the data into `folder`, for training or to evaluate on `split`. Returns its sizes, and counts of all that
     was merged or dropped.
     """
@@ -31,18 +31,18 @@ def build_store(folder: Path, settings: DataSettings, split: str | None = None) 
     parts = itertools.chain(_file_parts(layout, settings), remote_parts(remote) if remote else ())
     may_quote_corpus = bool(remote) or not all(is_qrels(path) for _, path in layout.examples)
     with _without_cycle_collection(), contextlib.closing(Builder(folder, settings)) as builder:
+        builder.may_quote_corpus = may_quote_corpus
         for part, own_split, records in parts:
             handlers: dict[str, Callable[[Record], object]] = {
-                "corpus": partial(_add_passage, builder, may_quote_corpus, Path(records.source).parent),
+                "corpus": partial(_add_passage, builder, Path(records.source).parent),
                 "queries": partial(_add_query, builder, own_split),
                 "examples": partial(add_example, builder, own_split or split or "train"),
             }
             records.for_each(handlers[part])
-        sizes = builder.finish(for_training=split is None)
-    return {
-        "sizes": sizes,
-        "notes": dict(+builder.counts) | {f"files not read ({path.name})": 1 for path in layout.unread},
-    }
+        sizes = builder.finish(for_training, needs_dev=split is None)
+    for path in layout.unread:
+        builder.notes.add("files not read", path.name)
+    return {"sizes": sizes} | builder.notes.as_meta()
 
 
 def fingerprint(settings: DataSettings) -> str:
@@ -101,11 +101,11 @@ def _read_texts_with_ids(path: Path) -> Records:
     return read_file(path, lambda cells: _TEXT_COLUMNS.get(len(cells)))
 
 
-def _add_passage(builder: Builder, may_be_quoted: bool, folder: Path, record: Record) -> None:
+def _add_passage(builder: Builder, folder: Path, record: Record) -> None:
     text, untitled = passage_text(record, key_among(record, names.PASSAGE))
     key = first_of(tuple(record), names.OWN_ID + names.PASSAGE_ID)
     image = str(folder / name) if isinstance(name := record.get("image"), str) and name.strip() else ""
-    builder.add_passage(as_id(record[key]) if key else None, text, untitled if may_be_quoted else text, image)
+    builder.add_passage(as_id(record[key]) if key else None, text, untitled, image)
 
 
 def _add_query(builder: Builder, split: str | None, record: Record) -> None:

@@ -1,6 +1,8 @@
 """A data set as the services see it: memory-mapped arrays, with passages known by their row."""
 
-from dataclasses import dataclass, fields
+import json
+import unicodedata
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -8,7 +10,13 @@ from typing import Self
 import numpy as np
 
 from ..errors import UserError
-from .ragged import Ragged, Strings, load_array
+from ..settings.automatic import Sizes
+from ..storage.ragged import Ragged, Strings, load_array
+
+
+def query_key(text: str) -> str:
+    """The same for one query in any letter case or spacing."""
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class Corpus:
 
 @dataclass(frozen=True)
 class Split:
-    """Queries and their judgments. Every field but `judged_ids` has a row for each query."""
+    """Queries and their judgments. Every array but `judged_ids` has a row for each query."""
 
     ids: Strings
     texts: Strings
@@ -55,14 +63,28 @@ class Split:
     positives: Ragged  # rows judged relevant
     verified: Ragged  # rows judged not relevant, or supplied as negatives
     excluded: Ragged  # original rows that must never be this query's negatives
+    itself: dict[str, int] = field(default_factory=dict)  # by id, the row at which a query stands in the corpus
+    textless: dict[str, dict[str, int]] = field(default_factory=dict)  # judged queries that cannot be searched
 
     @classmethod
     def load(cls, folder: Path, name: str) -> Self:
-        return cls(*(field.type.load(folder, f"{name}.{field.name}") for field in fields(cls)))  # type: ignore
+        path = folder / f"{name}.exceptions.json"
+        arrays = (own.type.load(folder, f"{name}.{own.name}") for own in fields(cls)[:-2])  # type: ignore
+        return cls(*arrays, **json.loads(path.read_bytes()) if path.exists() else {})
 
     def save(self, folder: Path, name: str) -> None:
-        for field in fields(self):
-            getattr(self, field.name).save(folder, f"{name}.{field.name}")
+        for own in fields(self)[:-2]:
+            getattr(self, own.name).save(folder, f"{name}.{own.name}")
+        if self.itself or self.textless:
+            (folder / f"{name}.exceptions.json").write_text(
+                json.dumps({"itself": self.itself, "textless": self.textless})
+            )
+
+    def count_shared(self, other: "Split") -> int:
+        """How many of these queries the other split has too."""
+        own = list(map(query_key, self.texts))
+        shared = set(own).intersection(map(query_key, other.texts))
+        return sum(key in shared for key in own)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -70,7 +92,7 @@ class Split:
     @cached_property
     def qrels(self) -> dict[str, dict[str, int]]:
         passages = iter(self.judged_ids)
-        return {
+        return self.textless | {
             query: {next(passages): grade for grade in self.grades.row(row).tolist()}
             for row, query in enumerate(self.ids)
         }
@@ -93,6 +115,20 @@ class Dataset:
             raise UserError(f"The data has no {name} split with relevant passages. {found}")
         return self.splits[name]
 
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(len(self.corpus), len(self.split("train")), len(self.split("train").positives.values))
+
+    def check_for_training(self) -> None:
+        train, size = self.split("train"), len(self.corpus.distinct)
+        if any(self.split(name).excluded.lengths.min() >= size for name in ("train", "dev")):
+            raise UserError(
+                f"The corpus is too small ({size} different passage{'s' * (size > 1)}): no query has anything to tell "
+                "its positives from, so every model would score 1. Add passages."
+            )
+        if any(self.splits[name].count_shared(train) for name in ("dev", "test") if name in self.splits):
+            raise UserError("That run trains on some of its own dev or test queries. Give --data its source instead.")
+
 
 @dataclass(frozen=True)
 class Tokens:
@@ -104,4 +140,4 @@ class Tokens:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(*(Ragged.load(folder, field.name) for field in fields(cls)))
+        return cls(*(Ragged.load(folder, own.name) for own in fields(cls)))

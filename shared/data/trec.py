@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import UserError
-from ..ranking import NOTHING, Ranking
-from .examples import QRELS_COLUMNS
-from .files import read_file
-from .records import BadRecord, Record, Records, as_grade, as_id, key_among
+from .ranking import NOTHING, Ranking
+from .readers.examples import QRELS_COLUMNS
+from .readers.files import read_file
+from .readers.records import BadRecord, Record, Records, as_grade, as_id, key_among
+from .readers.tables import read_table
+from .readers.vocabulary import GRADE, PASSAGE_ID, QUERY_ID
 from .store import Corpus, Split
-from .tables import read_table
-from .vocabulary import GRADE, PASSAGE_ID, QUERY_ID
 
 _RUN_COLUMNS = {6: ("queryid", "", "corpusid", "rank", "score", "tag"), 3: ("queryid", "corpusid", "rank")}
 
@@ -52,6 +52,7 @@ def read_run(path: Path) -> dict[str, dict[str, float]]:
 
 
 def run_lines(ranking: Ranking, split: Split, corpus: Corpus) -> Iterator[str]:
+    ranking = ranking.without_itself(split)
     for query, rows, scores in zip(split.ids, ranking.rows, ranking.scores, strict=True):
         for rank, (row, score) in enumerate(zip(rows[rows != NOTHING].tolist(), scores.tolist(), strict=False), 1):
             line = f"{query} Q0 {corpus.ids[row]} {rank} {score:.9g} ance\n"

@@ -1,106 +1,135 @@
-"""What a run has done so far, derived from its folders and logs.
+"""Reading a run's state from its directory, and the manifests that it is read from."""
 
-Each checkpoint names its ancestors by digest, so the newest one defines the run's lineage. Whatever was mined or scored
-from a checkpoint outside that lineage was rolled back, and is void.
-"""
+import contextlib
+import json
+from dataclasses import asdict, fields
+from functools import cached_property
+from typing import Any, TypeVar
 
-from dataclasses import replace
-from typing import Any
-
-from ..settings import Settings
+from ..errors import Damaged
+from ..storage.events import EventReader
+from ..storage.publish import Published
+from . import format_1
 from .directory import Run
-from .events import EventReader
-from .publish import Published
+from .folders import Folders
+from .schedule import Schedule
+from .state import Checkpoint, Kept, Mined, Result, RunState, Score
+
+DETAILS = "details.json"
+
+Record = TypeVar("Record", Checkpoint, Mined, Result, Kept)
+
+
+def meta_of(record: Checkpoint | Mined | Result | Kept) -> dict[str, Any]:
+    """For a manifest, which cannot hold its own digest."""
+    return {key: value for key, value in asdict(record).items() if key not in ("digest", "is_damaged")}
+
+
+def _record(kind: type[Record], meta: dict[str, Any], **more: Any) -> Record:
+    values = {field.name: meta[field.name] for field in fields(kind) if field.name in meta} | more
+    if values.get("score"):
+        values["score"] = Score(**values["score"])
+    return kind(**values)
 
 
 class History:
+    """For reading again and again: it keeps what it has read."""
+
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._inferencer_log, self._trainer_log = EventReader(run.log("inferencer")), EventReader(run.log("trainer"))
-        self._adopted: dict[int, int] = {}
-        self._scores: dict[str, dict[str, Any]] = {}
+        self.checkpoints, self.negatives = Folders(run, run.checkpoints), Folders(run, run.negatives)
+        self.best, self.scores = Folders(run, run.best), Folders(run, run.scores)
+        self._trainer_log, self._adopted = EventReader(run.log("trainer")), {}
 
-    def checkpoints(self) -> dict[int, Published]:
-        return self.run.listing(self.run.checkpoints).whole
+    def state(self) -> RunState:
+        return self.run.patiently(self._state)
 
-    def lineage(self) -> set[str]:
-        checkpoints = self.checkpoints()
-        if not checkpoints:
-            return set()
-        newest = checkpoints[max(checkpoints)]
-        return {*newest.meta["ancestors"], newest.digest}
+    def _state(self) -> RunState:
+        # Checkpoints last: whatever was made from one is then seen with it, and is not taken for void.
+        results, best, negatives = self._results(), self.best.list(), self.negatives.list()
+        held, checkpoints, schedule = self.held(), self.checkpoints.list(), Schedule.of(self.run.settings())
+        merged: dict[str, Result] = {}
+        for result in (_record(Result, meta) for meta in results.values()):
+            earlier = merged.get(result.source_digest)
+            merged[result.source_digest] = earlier.then(result) if earlier else result
+        return RunState(
+            schedule,
+            {
+                step: _record(Checkpoint, own.meta, digest=own.digest, is_damaged=step in checkpoints.damaged)
+                for step, own in checkpoints.readable.items()
+            },
+            bool(checkpoints.damaged.keys() - checkpoints.readable.keys()),
+            {
+                number: _record(Mined, own.meta, is_damaged=number in negatives.damaged)
+                for number, own in negatives.readable.items()
+            },
+            merged,
+            [
+                _record(Kept, format_1.with_score(own.meta, schedule.metric))
+                for step, own in best.readable.items()
+                if step not in best.damaged
+            ],
+            self._original(),
+            held and _record(Checkpoint, held.meta, digest=held.digest),
+        )
 
-    def generations(self) -> dict[int, Published]:
-        """The mined generations that are not void, by number."""
-        listed = self.run.listing(self.run.negatives).whole
-        lineage = self.lineage()
-        return {number: found for number, found in listed.items() if found.meta["source_digest"] in lineage}
+    def check(self, record: Checkpoint | Mined) -> bool:
+        """Whether its folder is whole. If not, it is flagged."""
+        if isinstance(record, Checkpoint):
+            return self.checkpoints.check(Published.open(self.run.checkpoint(record.step)))
+        return self.negatives.check(Published.open(self.run.generation(record.generation)))
 
-    def scores(self) -> dict[int, dict[str, Any]]:
-        """The latest `scored` event of every checkpoint in the lineage, by step."""
-        for event in self._inferencer_log.read():
-            if event["event"] == "scored":
-                self._scores[event["source_digest"]] = self._scores.get(event["source_digest"], {}) | event
-        lineage = self.lineage()
-        current = [event for digest, event in self._scores.items() if digest in lineage]
-        return {event["source_step"]: event for event in sorted(current, key=lambda event: event["source_step"])}
+    def newest_generation(self) -> Published | None:
+        mined = list(self.state().generations.values())
+        return Published.open(self.run.generation(mined[-1].generation)) if mined else None
 
-    def details(self) -> dict[int, dict[str, Any]]:
-        """By step: the dev score distribution, and what the negatives were like."""
+    def num_results(self) -> int:
+        return max(self._results(), default=0)
+
+    def held(self) -> Published | None:
+        with contextlib.suppress(Damaged, FileNotFoundError):
+            return Published.open(self.run.held)
+        return None
+
+    def details(self, state: RunState) -> dict[int, dict[str, Any]]:
+        """By step: the distribution of the dev scores, and what the negatives were like."""
         found: dict[int, dict[str, Any]] = {}
-        lineage = self.lineage()
-        for event in EventReader(self.run.log("details")).read():
-            if event.get("source_digest") in lineage:
-                earlier = found.get(event["source_step"], {})
-                exact = (
-                    {}
-                    if earlier.get("approximate", True)
-                    else {key: earlier[key] for key in ("distribution", "approximate")}
-                )
-                found[event["source_step"]] = earlier | event | exact
+        lineage = set(state.lineage)
+        for number, meta in self._results().items():
+            if meta["source_digest"] in lineage:
+                own = self._logged[number][1] if number in self._logged else {}
+                with contextlib.suppress(FileNotFoundError, ValueError):
+                    own = json.loads((self.run.result(number) / DETAILS).read_bytes())
+                earlier = found.get(meta["source_step"], {})
+                if "distribution" in earlier and meta["score"] and meta["score"]["approximate"]:
+                    own = own | {"distribution": earlier["distribution"]}
+                found[meta["source_step"]] = earlier | own
         return dict(sorted(found.items()))
 
-    def last_generation_number(self) -> int:
-        """Void generations count too: a number that the trainer has seen never means anything else."""
-        self.scores()
-        logged = [event.get("generation") or 0 for event in self._scores.values()]
-        return max([0, *logged, *self.run.listing(self.run.negatives).whole])
-
-    def adoptions(self) -> dict[int, int]:
-        """The step at which the trainer first used each generation."""
+    def adoptions(self, state: RunState) -> dict[int, int]:
+        """The step at which the trainer first used each generation. Its log has those since the last checkpoint."""
         for event in self._trainer_log.read():
             if event["event"] == "resumed":
                 self._adopted = {number: step for number, step in self._adopted.items() if step < event["step"]}
             elif event["event"] == "adopted":
                 self._adopted.setdefault(event["generation"], event["step"])
-        return self._adopted
+        return self._adopted | dict(state.newest.adoptions if state.newest else ())
 
-    def best(self, settings: Settings) -> Published | None:
-        """The kept model with the best dev score, the latest of equals. A later scoring replaces its manifest's."""
-        self.scores()
-        kept = [
-            replace(model, meta=model.meta | self._scores.get(model.meta["source_digest"], {}))
-            for model in self.run.listing(self.run.best).whole.values()
-        ]
-        return max(reversed(kept), key=lambda model: model.meta["metrics"][settings.mining.metric], default=None)
+    def unpublished_results(self) -> dict[int, tuple[dict[str, Any], dict[str, Any]]]:
+        """The manifest and the details of each result that stands only in the logs of format 1."""
+        published = self.scores.list().readable
+        return {number: own for number, own in self._logged.items() if number not in published}
 
-    def last_step(self, settings: Settings) -> int:
-        """`train.steps`, unless the trainer stopped short of that many and its patience has not changed since."""
-        checkpoints, train = self.checkpoints(), settings.train
-        if checkpoints and checkpoints[max(checkpoints)].meta["stopped_early"] == [train.steps, train.patience]:
-            return max(checkpoints)
-        return train.steps or 0
+    def _results(self) -> dict[int, dict[str, Any]]:
+        published = {number: own.meta for number, own in self.scores.list().readable.items()}
+        return dict(sorted(({number: meta for number, (meta, _) in self._logged.items()} | published).items()))
 
-    def is_finished(self, settings: Settings) -> bool:
-        return self.scores().get(self.last_step(settings), {}).get("final", False)
+    @cached_property
+    def _logged(self) -> dict[int, tuple[dict[str, Any], dict[str, Any]]]:
+        return format_1.results(self.run)
 
-    def oldest_step_in_use(self, settings: Settings) -> int:
-        """Checkpoints from this step on, and what was mined from them, may still be needed to resume."""
-        checkpoints = self.checkpoints()
-        if settings.mining.lag is None:
-            recent = list(checkpoints)[-2:]
-        else:
-            scheduled = [step for step in checkpoints if step % (settings.train.checkpoint_every or 1) == 0]
-            recent = scheduled[-settings.mining.lag - 2 :]
-        sources = [checkpoints[step].meta["oldest_source"] for step in recent]
-        return min([*recent, *sources], default=0)
+    def _original(self) -> Any:
+        try:
+            return "apart" if Published.open(self.run.part("original")).files else "step 0"
+        except (Damaged, FileNotFoundError):
+            return "unknown"

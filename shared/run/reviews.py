@@ -4,9 +4,9 @@ import re
 import uuid
 
 from ..errors import Damaged, UserError
-from ..pairs import PairTable
+from ..storage.pairs import PairTable
+from ..storage.publish import Published, publish
 from .directory import Run
-from .publish import Published, publish
 
 
 class Reviews:
@@ -16,6 +16,13 @@ class Reviews:
         self._verdicts = PairTable.of([], [], [])
 
     def verdicts(self) -> PairTable:
+        """The golden set, overruled by the reviews, without those taken back."""
+        table, evidence = self._submitted(), self._run.part("evidence")
+        if (evidence / "verdicts.keys.npy").exists():
+            table = PairTable.load(evidence, "verdicts").updated(table)
+        return PairTable(table.keys[table.values >= 0], table.values[table.values >= 0])
+
+    def _submitted(self) -> PairTable:
         """1 for relevant, 0 for not, and NaN where a verdict was taken back. Only new submissions are read."""
         names = self._listed()
         if names[: len(self._names)] != self._names:
@@ -24,7 +31,7 @@ class Reviews:
             try:
                 submission = Published.open(self._run.reviews / name).verify()
             except Damaged as error:
-                raise UserError(f"{error}. Restore it, or remove it and submit its verdicts again.") from None
+                raise UserError(f"{error.finding}. Restore it, or remove it and submit its verdicts again.") from None
             self._verdicts = self._verdicts.updated(PairTable.load(submission.path, "verdicts"))
             self._names.append(name)
         return self._verdicts
@@ -37,12 +44,3 @@ class Reviews:
 
     def _listed(self) -> list[str]:
         return sorted(path.name for path in self._run.reviews.glob("*") if re.fullmatch(r"\d+-\w+", path.name))
-
-
-def all_verdicts(run: Run, reviews: Reviews) -> PairTable:
-    """The golden set, overruled by the reviews, without those taken back."""
-    table = reviews.verdicts()
-    if (run.part("evidence") / "verdicts.keys.npy").exists():
-        table = PairTable.load(run.part("evidence"), "verdicts").updated(table)
-    is_given = table.values >= 0
-    return PairTable(table.keys[is_given], table.values[is_given])

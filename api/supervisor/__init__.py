@@ -1,0 +1,1 @@
+"""`ance run`: both services as supervised processes."""

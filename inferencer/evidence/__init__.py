@@ -1,1 +1,0 @@
-"""Sources of evidence that a negative is in truth relevant. `weigh.py` combines them."""

@@ -1,0 +1,138 @@
+"""How to mine on this device: the fastest arithmetic that finds nearly the same negatives as float32 does."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ...shared.data.store import Corpus, Split
+from ...shared.model.backbones.int8 import Int8Kernels
+from ...shared.model.backbones.kernels import HalfGPUKernels, OneDNNKernels, has_bf16, has_onednn
+from ...shared.model.encoder import Encoder
+from ...shared.model.encoding import Encoding
+from ...shared.run.prepared import Prepared
+from ...shared.settings.schema import MiningSettings
+from ...shared.storage.ragged import Ragged
+from .index import IndexKind, build_index, plain_index
+from .index_choice import fastest_index
+
+MIN_OVERLAP = 0.90
+OVERLAP_DEPTH = 200
+_NUM_QUERIES, _NUM_PASSAGES = 128, 512
+_CALIBRATION_TOKENS = 2500
+_MIN_TOKENS_TO_COMPILE = 1_000_000  # compiling takes seconds, which the refreshes of a smaller corpus do not win back
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Precision:
+    arithmetic: str
+    index: IndexKind
+    overlap: float = 1.0
+
+    @classmethod
+    def plain(cls, device: torch.device) -> "Precision":
+        return cls("fp32", plain_index(device))
+
+    @property
+    def is_approximate(self) -> bool:
+        return self.arithmetic != "fp32" or self.index in ("torch-half", "faiss-candidates")
+
+    def encoding(self, encoder: Encoder, sample: "Sample", token_budget: int | None = None) -> Encoding:
+        if self.arithmetic == "fp32":
+            return Encoding(encoder, None, token_budget)
+        if self.arithmetic == "int8":
+            encoding = Encoding(encoder, Int8Kernels(), token_budget)
+            encoding.calibrate(*sample.for_calibration())
+            return encoding
+        dtype = torch.float16 if self.arithmetic.endswith("fp16") else torch.bfloat16
+        on_gpu = encoder.device.type == "cuda"
+        kernels = (
+            HalfGPUKernels(dtype, compiled=self.arithmetic.startswith("compiled")) if on_gpu else OneDNNKernels(dtype)
+        )
+        return Encoding(encoder, kernels, token_budget)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A few queries and passages that stand for all."""
+
+    queries: Ragged
+    passages: Ragged
+    corpus_size: int
+
+    @classmethod
+    def of(cls, data: Prepared) -> "Sample":
+        queries, passages = cls._rows(len(data.train), data.corpus.distinct)
+        return cls(data.tokens.train.take(queries), data.tokens.passages.take(passages), len(data.corpus.distinct))
+
+    @classmethod
+    def of_texts(cls, encoder: Encoder, split: Split, corpus: Corpus) -> "Sample":
+        queries, passages = cls._rows(len(split), corpus.distinct)
+        tokens = (
+            encoder.tokenize(split.texts.take(queries), "query"),
+            encoder.tokenize(corpus.texts.take(passages), "passage"),
+        )
+        return cls(*tokens, len(corpus.distinct))
+
+    @staticmethod
+    def _rows(num_queries: int, distinct: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rng = np.random.default_rng(0)
+        queries = rng.choice(num_queries, min(num_queries, _NUM_QUERIES), replace=False)
+        return queries, rng.choice(distinct, min(len(distinct), _NUM_PASSAGES), replace=False)
+
+    @property
+    def num_corpus_tokens(self) -> float:
+        return float(self.passages.lengths.mean()) * self.corpus_size
+
+    def for_calibration(self) -> tuple[Ragged, Ragged]:
+        """Some thousands of tokens of passages, and a few queries."""
+        count = max(1, int(np.searchsorted(np.cumsum(self.passages.lengths), _CALIBRATION_TOKENS)))
+        return self.passages.take(np.arange(count)), self.queries.take(np.arange(min(32, len(self.queries))))
+
+    def top(self, encoding: Encoding, index: IndexKind) -> np.ndarray:
+        """The same share of the sample as 200 is of the corpus: a fixed 200 of so few would be too easy to match."""
+        size = len(self.passages)
+        depth = min(size, max(8, round(OVERLAP_DEPTH * size / self.corpus_size)))
+        passages = build_index(encoding.encoder.scorer, index, encoding(self.passages, "passage"))
+        return passages.search(encoding(self.queries, "query"), depth)[1]
+
+
+def choose_precision(encoder: Encoder, sample: Sample, settings: MiningSettings) -> Precision:
+    device, exact = encoder.device, settings.precision == "exact"
+    plain = Precision.plain(device)
+    if not exact and (candidates := _candidates(encoder, sample)):
+        expected, index = sample.top(plain.encoding(encoder, sample), plain.index), fastest_index(device, exact=False)
+        if index == "faiss" and encoder.scorer.can_search_candidates:
+            index = "faiss-candidates"
+        for arithmetic in candidates:
+            try:
+                found = overlap(expected, sample.top(Precision(arithmetic, index).encoding(encoder, sample), index))
+            except Exception as error:  # overflow, no compiler, no kernel for this card: all mean "try the next"
+                logger.warning("Mining in %s failed (%s).", arithmetic, str(error).partition("\n")[0])
+                continue
+            logger.info("Mining in %s overlaps float32's top %d by %.2f.", arithmetic, OVERLAP_DEPTH, found)
+            if found >= MIN_OVERLAP:
+                return Precision(arithmetic, index, round(found, 4))
+    return Precision("fp32", fastest_index(device, exact=True))
+
+
+def overlap(expected: np.ndarray, found: np.ndarray) -> float:
+    """The share of each row of `expected` that the same row of `found` holds."""
+    rows = Ragged.from_lengths(found.ravel(), np.full(len(found), found.shape[1]))
+    return float(rows.contains(expected).mean())
+
+
+def _candidates(encoder: Encoder, sample: Sample) -> list[str]:
+    """Fastest first."""
+    device = encoder.device
+    if device.type == "cuda":
+        types = ["bf16", "fp16"] if has_bf16(device) else ["fp16"]
+        is_worth_compiling = (
+            encoder.is_packed and has_bf16(device) and sample.num_corpus_tokens >= _MIN_TOKENS_TO_COMPILE
+        )
+        return [f"compiled {name}" for name in types if is_worth_compiling] + types
+    is_possible = {"int8": has_onednn() and encoder.is_packed, "bf16": has_bf16(device)}
+    return [name for name in is_possible if is_possible[name]]

@@ -1,0 +1,76 @@
+"""A cross-encoder as teacher. It is too slow for every pair, so each refresh scores the hardest that it has not met."""
+
+import contextlib
+from functools import cached_property
+
+import numpy as np
+
+from ...shared.data.ranking import NOTHING
+from ...shared.errors import Damaged
+from ...shared.model.cross_encoder import CrossEncoder
+from ...shared.storage.pairs import PairTable
+from ...shared.storage.publish import Published, discard, publish
+from ...shared.storage.ragged import load_array, save_array
+from .evidence import Context
+
+
+class CrossEncoderTeacher:
+    def __init__(self, context: Context, name: str, exact: bool) -> None:
+        self._context, self._name, self._exact = context, name, exact
+        self._all = PairTable.of([], [], [])
+        self._scored_for = self._all  # the generation whose budget paid for each pair
+        for path in context.cache.glob("pairs-*"):
+            with contextlib.suppress(Damaged):
+                found = PairTable.load(Published.open(path).verify().path, "scores")
+                if len(found) > len(self._all):
+                    self._all, self._scored_for = found, PairTable(found.keys, load_array(path, "generations"))
+        self._known = self._all
+
+    def __call__(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return self._known.get(queries, rows)
+
+    def study(self, generation: int, rows: np.ndarray) -> None:
+        """Spend a generation's budget on lists [queries, depth]. Doing the same generation again spends nothing, and
+        leaves the teacher knowing what it knew then.
+        """
+        if generation not in self._scored_for.values:
+            queries, passages = self._unscored(rows)
+            if len(queries):
+                self._score(generation, queries, passages)
+        is_known = self._scored_for.values <= generation
+        self._known = PairTable(self._all.keys[is_known], self._all.values[is_known])
+
+    def _unscored(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Every query's first negative and positives come before any query's second negative."""
+        context, left, chosen = self._context, self._context.settings.pair_budget, []
+        queries = np.flatnonzero(rows[:, 0] != NOTHING)
+        firsts = np.column_stack([context.positives(queries), context.corpus.originals[rows[queries, 0]]])
+        for rank in range(rows.shape[1]):
+            column = firsts if rank == 0 else context.corpus.originals[rows[queries, rank : rank + 1]]
+            is_new = np.isnan(self._all.get(queries, column)) & (rows[queries, rank : rank + 1] != NOTHING)
+            pairs = PairTable.of(queries[is_new.nonzero()[0]], column[is_new], np.zeros(is_new.sum()))
+            chosen.append(pairs.keys[:left])
+            if (left := left - len(chosen[-1])) == 0:
+                break
+        pairs = PairTable(np.unique(np.concatenate(chosen)), np.zeros(0))
+        return pairs.queries, pairs.rows
+
+    def _score(self, generation: int, queries: np.ndarray, rows: np.ndarray) -> None:
+        context, scores = self._context, []
+        for part in np.split(np.arange(len(rows)), range(8192, len(rows), 8192)):
+            texts = list(context.train.texts.take(queries[part])), list(context.corpus.texts.take(rows[part]))
+            scores.append(self._model(*texts, context.on_progress))
+        self._all = self._all.updated(PairTable.of(queries, rows, np.concatenate(scores)))
+        self._scored_for = self._scored_for.updated(PairTable.of(queries, rows, np.full(len(rows), generation)))
+        context.cache.mkdir(parents=True, exist_ok=True)
+        older = list(context.cache.glob("pairs-*"))
+        with publish(context.cache / f"pairs-{len(self._all)}", {}, 16 * len(self._all)) as folder:
+            self._all.save(folder, "scores")
+            save_array(folder, "generations", self._scored_for.values)
+        for path in older:
+            if path.name != f"pairs-{len(self._all)}":
+                discard(path)
+
+    @cached_property
+    def _model(self) -> CrossEncoder:
+        return CrossEncoder(self._name, self._context.device, self._exact)

@@ -1,0 +1,116 @@
+"""The one place where evidence becomes a weight: w = max(floor, the product of (1 - evidence)), unless a person has
+given a verdict.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from ...shared.data.ranking import NOTHING
+from ...shared.logistic import fit_logistic, sigmoid
+from ...shared.model.cross_encoder import is_cross_encoder
+from ...shared.settings.schema import MiningSettings
+from ...shared.storage.pairs import PairTable
+from ...shared.storage.ragged import Ragged, load_array
+from . import images, metadata
+from .bi_encoder import bi_encoder_teacher
+from .cross_encoder import CrossEncoderTeacher
+from .evidence import Context, PairFunction, from_teacher
+
+_BLOCK = 64  # queries
+_CALIBRATOR_PULL = 5.0  # about as strong as twenty verdicts
+
+
+class Weigher:
+    def __init__(self, context: Context, files: Path, tokens: Ragged, mining: MiningSettings) -> None:
+        """`files` holds the evidence that `prepare` read."""
+        self._context, self._settings = context, context.settings
+        settings, self._cross = context.settings, None
+        self._first_teacher: PairFunction | None = None
+        self._sources: list[PairFunction] = []
+        for name in filter(None, (settings.teacher, settings.cross_encoder)):
+            if name == settings.cross_encoder or is_cross_encoder(name):
+                self._cross = CrossEncoderTeacher(context, name, mining.precision == "exact")
+            else:
+                self._add_teacher(bi_encoder_teacher(context, name, mining))
+        words = metadata.from_shared_words(context, tokens) if self._cross or settings.shared_words else None
+        if cross := self._cross:
+            self._add_teacher(cross)
+        if words:
+            is_everywhere = settings.shared_words or not cross
+            self._sources.append(lambda *pairs: words(*pairs) * (is_everywhere or np.isnan(cross(*pairs))))  # type: ignore
+        if settings.scores:
+            self._add_teacher(PairTable.load(files, "scores").get)
+        for name in ("clicks", "cooccurrences"):
+            if getattr(settings, name):
+                self._sources.append(metadata.from_clicks(PairTable.load(files, name)))
+        if settings.clip:
+            self._sources.append(from_teacher(context, images.text_image_agreement(context, settings.clip)))
+        if settings.image_model:
+            self._sources.append(images.from_looks(context, settings.image_model))
+        if settings.categories:
+            self._sources.append(metadata.from_categories(context, load_array(files, "categories")))
+
+    def __call__(
+        self, generation: int, pools: dict[str, np.ndarray], verdicts: PairTable
+    ) -> tuple[dict[str, np.ndarray], Ragged | None]:
+        """Weights for each of some lists [queries, depth], of which the first is the mined one; and new positives."""
+        if not self._sources and not len(verdicts):
+            return {}, None
+        if self._cross:
+            self._cross.study(generation, next(iter(pools.values())))
+        combine = (
+            self._calibrated(verdicts) if self._settings.calibrate and len(verdicts) and self._sources else _product
+        )
+        weights, relevant = {}, []
+        for name, rows in pools.items():
+            weights[name] = np.ones(rows.shape, np.float16)
+            listed = np.flatnonzero(rows[:, 0] != NOTHING)
+            for queries in np.split(listed, range(_BLOCK, len(listed), _BLOCK)) if len(listed) else ():
+                originals = self._context.corpus.originals[rows[queries]]
+                weights[name][queries], is_promoted = self._weigh(queries, originals, combine, verdicts)
+                is_promoted &= rows[queries] != NOTHING
+                relevant.append(
+                    PairTable.of(queries[is_promoted.nonzero()[0]], originals[is_promoted], np.ones(is_promoted.sum()))
+                )
+        merged = verdicts.updated(*relevant)
+        return weights, merged.rows_where(merged.values == 1, len(self._context.train)) if merged.values.any() else None
+
+    def _weigh(
+        self, queries: np.ndarray, rows: np.ndarray, combine: Callable[[np.ndarray], np.ndarray], verdicts: PairTable
+    ) -> tuple[np.ndarray, np.ndarray]:
+        settings = self._settings
+        weights, is_promoted = (
+            np.maximum(settings.floor, combine(self._evidence(queries, rows))),
+            np.zeros(rows.shape, bool),
+        )
+        if (judge := self._cross or self._first_teacher) and (settings.drop_above or settings.promote_above):
+            scores = judge(queries, rows)
+            is_promoted = scores > (settings.promote_above or np.inf)
+            weights[is_promoted | (scores > (settings.drop_above or np.inf))] = 0
+        given = verdicts.get(queries, rows)
+        return np.where(np.isnan(given), weights, 1 - given), is_promoted & np.isnan(given)
+
+    def _add_teacher(self, teacher: PairFunction) -> None:
+        self._first_teacher = self._first_teacher or teacher
+        self._sources.append(from_teacher(self._context, teacher))
+
+    def _evidence(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """[n, k, sources]"""
+        return np.stack([source(queries, rows) for source in self._sources] or [np.zeros(rows.shape)], 2)
+
+    def _calibrated(self, verdicts: PairTable) -> Callable[[np.ndarray], np.ndarray]:
+        """A correction of the formula, fitted to the verdicts. The ranking loss never reaches it."""
+
+        def features(evidence: np.ndarray) -> np.ndarray:
+            weights = _product(evidence).clip(1e-3, 1 - 1e-3)[..., None]
+            return np.concatenate([np.log(weights / (1 - weights)), evidence, np.ones_like(weights)], -1)
+
+        seen = features(self._evidence(verdicts.queries, verdicts.rows[:, None]))[:, 0]
+        fitted = fit_logistic(seen, 1 - verdicts.values, verdicts.values, np.eye(seen.shape[1])[0], _CALIBRATOR_PULL)
+        return lambda evidence: sigmoid(features(evidence) @ fitted)
+
+
+def _product(evidence: np.ndarray) -> np.ndarray:
+    return (1 - evidence).prod(-1)

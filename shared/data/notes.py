@@ -1,0 +1,37 @@
+"""All that reading merged, dropped or found doubtful: counted, with a few cases of each."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+_NUM_CASES = 3
+
+
+class Notes:
+    def __init__(self) -> None:
+        self.place = ""  # of the record that is being read
+        self._counts: Counter[str] = Counter()
+        self._cases: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, what: str, case: str | None = None, count: int = 1) -> None:
+        self._counts[what] += count
+        if case is not None and len(self._cases[what]) < _NUM_CASES and brief(case) not in self._cases[what]:
+            self._cases[what].append(brief(case))
+
+    def as_meta(self) -> dict[str, Any]:
+        return {"notes": dict(+self._counts), "cases": dict(self._cases)}
+
+
+def describe_data(meta: dict[str, Any]) -> str:
+    """From the manifest of a store."""
+    sizes = ", ".join(f"{count:,} {what}" for what, count in meta["sizes"].items())
+    lines = [*meta.get("roles", ()), f"Read {sizes}."]
+    for what, count in meta["notes"].items():
+        cases = meta.get("cases", {}).get(what)
+        lines.append(f"  {what}: {count:,}" + (f" ({', '.join(cases)}{', …' * (count > len(cases))})" if cases else ""))
+    return "\n".join(lines)
+
+
+def brief(text: str, width: int = 60) -> str:
+    """No message quotes more of the data than this."""
+    line = " ".join(text[: 4 * width].split())
+    return line if len(line) <= width else f"{line[: width - 1]}…"

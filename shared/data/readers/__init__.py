@@ -1,0 +1,1 @@
+"""One small reader for each format, and the step that gives every column its role."""

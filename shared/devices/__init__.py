@@ -1,0 +1,1 @@
+"""The processes, cores and GPUs that work runs on."""

@@ -1,1 +1,0 @@
-"""The one encoder: its saved form, its tokenizer and its ways of running."""

@@ -1,0 +1,1 @@
+"""trec_eval's measures, the pooled AUC, and thresholds."""

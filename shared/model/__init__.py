@@ -1,0 +1,1 @@
+"""The one encoder, for training, mining, evaluation and export alike."""

@@ -1,0 +1,1 @@
+"""Models as files, in the sentence-transformers layout."""

@@ -1,0 +1,77 @@
+"""A run's models, for those who use them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import UserError
+from ..settings.schema import ModelSettings
+from ..storage.publish import Published
+from . import policy
+from .directory import OPTIMIZER, Run
+from .history import History
+from .state import Score
+
+if TYPE_CHECKING:
+    import torch
+
+    from ..model.encoder import Encoder
+
+
+@dataclass(frozen=True)
+class RunModel:
+    step: int
+    folder: Published
+    score: Score | None
+
+
+def without_optimizer(checkpoint: Published) -> Published:
+    """The part of a checkpoint that is a sentence-transformers model."""
+    return checkpoint.only(lambda name: name != OPTIMIZER)
+
+
+def model_of(run: Run, step: int | None = None, last: bool = False) -> RunModel:
+    """The best model, or the one at `step`, or the last."""
+    run.settings()  # refuses what is not a run
+    state = History(run).state()
+    kept = {own.source_step: (run.best_model(own.source_step), own.score) for own in state.kept}
+    models = kept | {own: (run.checkpoint(own), state.score(own)) for own in state.checkpoints}
+    if step is None:
+        best = policy.best(state)
+        step, models = (max(state.checkpoints, default=None), models) if last else (best and best.source_step, kept)
+    if step is None:
+        raise UserError(
+            f"{run.root} has no {'checkpoint' if last else 'scored model'} yet. Wait for one, or start `ance run`."
+        )
+    if step not in models:
+        raise UserError(f"{run.root} has no model of step {step}. Choose from: {', '.join(map(str, sorted(models)))}.")
+    return RunModel(step, without_optimizer(Published.open(models[step][0])), models[step][1])
+
+
+def run_of(model: str) -> Run | None:
+    """The run that a model's name stands for, or that its folder lies in."""
+    path = Path(model)
+    candidates = [path, *path.parents[1:2]] if path.parent.name in ("checkpoints", "best") else [path]
+    return next((run for run in map(Run, candidates) if run.is_prepared), None) if model else None
+
+
+def model_location(name: str) -> str:
+    """A run stands for its best model."""
+    return str(model_of(Run(name)).folder.path) if name and Run(name).is_prepared else name
+
+
+def open_encoder(settings: ModelSettings, device: "torch.device | None" = None) -> "Encoder":
+    """Any model as it would be served, on the GPU if there is one."""
+    from ..devices.device import default_device
+    from ..model.saved.loading import load_encoder
+
+    run, device = Run(settings.name or ""), device or default_device()
+    if not settings.name or not run.is_prepared:
+        return load_encoder(settings, device)
+
+    def load() -> "Encoder":
+        best = model_of(run)
+        located = settings.model_copy(update={"name": str(best.folder.path)})
+        return load_encoder(located, device, best.score and best.score.max_tokens)
+
+    return run.patiently(load)  # a live run may replace its best model meanwhile

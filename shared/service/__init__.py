@@ -1,0 +1,1 @@
+"""What both services do around their loops."""

@@ -1,0 +1,1 @@
+"""Every setting: the schema, where values come from, and the automatic choices."""

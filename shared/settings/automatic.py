@@ -1,0 +1,77 @@
+"""The automatic settings of a new run, chosen once from the data and the model. docs/training.md gives the reasons."""
+
+import math
+from typing import Any, NamedTuple
+
+from ..errors import UserError
+from .options import options_of, settings_from
+from .schema import Settings
+
+_MAX_TOKENS = 256
+_MAX_INTERVAL = 5000  # steps
+_MINING_SPEED_UP = 4  # texts that a refresh gets through while training gets through one
+
+
+class Sizes(NamedTuple):
+    passages: int
+    queries: int  # for training
+    pairs: int
+
+
+def resolve(settings: Settings, sizes: Sizes, model: dict[str, Any]) -> Settings:
+    """Fill in what is still automatic. `model` is from `facts_of`."""
+    max_tokens = max(_MAX_TOKENS, settings.model.passage_tokens or 0, settings.model.query_tokens or 0)
+    settings = settings_from(options_of(settings) | model["settings"])
+    train, is_retriever = settings.train, model["is_retriever"]
+    steps = train.steps or _steps(settings, sizes, is_retriever)
+    interval = _interval(settings, sizes, steps)
+    every = train.checkpoint_every or min(interval, _MAX_INTERVAL)
+    lag, bound = settings.mining.lag or 0, settings.mining.max_staleness
+    if settings.mining.is_reproducible and bound is not None and bound < (lag + 1) * every - 1:
+        raise UserError(
+            f"With mining.lag={lag}, negatives get {(lag + 1) * every - 1} steps stale. Leave out mining.max_staleness."
+        )
+    automatic = {
+        "train.max_tokens": max_tokens,
+        "train.steps": steps,
+        "train.checkpoint_every": every,
+        "train.warm_start_steps": 0 if is_retriever else steps // 10,
+        "train.lr": _rate(model),
+        "train.lr_warmup_steps": min(5000, steps // 10),
+        "train.temperature": _temperature(settings, model),
+        "mining.max_staleness": max(3, lag + 1) * (train.checkpoint_every or interval),
+    }
+    return settings_from(automatic | options_of(settings))
+
+
+def _steps(settings: Settings, sizes: Sizes, is_retriever: bool) -> int:
+    """A query's further positives teach less and less, so a pass is the geometric mean of the queries and the pairs."""
+    size, denoise = settings.train.batch_size, settings.denoise
+    num_passes, least = (1, 30) if is_retriever else (2, 150)
+    examples = num_passes * math.sqrt(sizes.queries * sizes.pairs)
+    curriculum = (denoise.verified_epochs + denoise.blend_epochs) * sizes.queries
+    return max(least, math.ceil((curriculum + examples) / size))
+
+
+def _interval(settings: Settings, sizes: Sizes, steps: int) -> int:
+    """About as many steps as a refresh takes, in four to ten equal parts of the run."""
+    num_texts = sizes.passages + sizes.queries
+    refresh = num_texts // (_MINING_SPEED_UP * settings.train.batch_size * (1 + settings.train.negatives))
+    least = (10 if settings.train.patience else 4) + (settings.mining.lag or 0)  # patience needs scores to count
+    count = max(least, min(10, steps // max(10, refresh)))
+    return math.ceil(steps / count)
+
+
+def _rate(model: dict[str, Any]) -> float:
+    """A power law through 5e-4 for two layers 128 wide and the customary 2e-5 for BERT-base; half for a retriever."""
+    rate = 5e-4 * (model["width"] * model["num_layers"] / 256) ** -0.9
+    return float(f"{rate / 2 if model['is_retriever'] else rate:.1g}")
+
+
+def _temperature(settings: Settings, model: dict[str, Any]) -> float:
+    if settings.model.similarity == "dot":
+        return 1.0
+    if settings.model.scoring == "late" or not model["is_retriever"]:
+        return 0.1
+    # A retriever keeps the scale that it has learnt: E5's cosines all lie above 0.7, and it was trained at 0.01.
+    return max(0.01, round(0.05 * (1 - model["unrelated_cosine"]), 3))

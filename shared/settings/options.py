@@ -1,0 +1,115 @@
+"""From what the user asked for (a preset, a file, flags) to checked settings.
+
+Options are a flat mapping of dotted keys, holding only what the user said. That is how a resumed run can tell a changed
+setting from one that was left out.
+"""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypedDict
+
+from pydantic import ValidationError
+
+from ..errors import UserError
+from .schema import Section, Settings
+
+Options = Mapping[str, Any]
+
+PRESETS = Path(__file__).parent / "presets"
+LOCATIONS = ("model.name", "data.path", "data.corpus", "data.queries", "data.qrels", "data.dev", "data.test")
+EVIDENCE_MODELS = ("teacher", "cross_encoder", "clip", "image_model")
+EVIDENCE_FILES = ("scores", "clicks", "cooccurrences", "categories", "verdicts")
+DENOISE_LOCATIONS = tuple(f"denoise.{name}" for name in (*EVIDENCE_MODELS, *EVIDENCE_FILES))
+
+
+class Request(TypedDict, total=False):
+    data: str | Path | None
+    corpus: str | Path | None
+    queries: str | Path | None
+    qrels: str | Path | None
+    model: str | Path | None
+    preset: str | None
+    config: str | Path | None
+    settings: Options | None
+
+
+def gather_options(
+    *,
+    data: str | Path | None = None,
+    corpus: str | Path | None = None,
+    queries: str | Path | None = None,
+    qrels: str | Path | None = None,
+    model: str | Path | None = None,
+    preset: str | None = None,
+    config: str | Path | None = None,
+    settings: Options | None = None,
+) -> dict[str, Any]:
+    """Merge the sources of settings, later ones winning: preset, file, single settings, data and model."""
+    options: dict[str, Any] = {}
+    if preset is not None:
+        known = sorted(path.stem for path in PRESETS.glob("*.toml"))
+        if preset not in known:
+            raise UserError(f"There is no preset {preset!r}. Choose from: {', '.join(known)}.")
+        options |= read_toml(PRESETS / f"{preset}.toml")
+    if config is not None:
+        options |= {key: value for key, value in read_toml(Path(config)).items() if not key.startswith("run.")}
+    given = flatten(settings or {})
+    named = {key: value for key, value in zip(LOCATIONS, (model, data, corpus, queries, qrels), strict=False) if value}
+    for key in named.keys() & given.keys():
+        if given[key] and str(given[key]) != str(named[key]):
+            raise UserError(f"{key} is given twice, as {named[key]} and as {given[key]}. Leave one out.")
+    options |= given | named
+    options = {key: str(value) if isinstance(value, Path) else value for key, value in options.items()}
+    checked = flatten(settings_from(options).model_dump())
+    return {key: _absolute(key, checked[key]) for key in options}
+
+
+def settings_from(options: Options) -> Settings:
+    known = flatten(Settings().model_dump())
+    tree: dict[str, Any] = {}
+    for key, value in options.items():
+        if key not in known:
+            close = difflib.get_close_matches(key, known, n=1)
+            cure = f"Did you mean {close[0]}?" if close else "`ance settings` lists them all."
+            raise UserError(f"There is no setting {key!r}. {cure}")
+        section, _, name = key.rpartition(".")
+        (tree.setdefault(section, {}) if section else tree)[name] = value
+    try:
+        return Settings.model_validate(tree)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        raise UserError(f"{key} cannot be {first['input']!r}. {first['msg']}.") from None
+
+
+def options_of(settings: Section) -> dict[str, Any]:
+    return flatten(settings.model_dump(exclude_none=True))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return flatten(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except ValueError as error:
+        raise UserError(f"{path}: {error}. Correct it, and save it as TOML in UTF-8.") from None
+
+
+def flatten(tree: Options, prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return flat
+
+
+def _absolute(key: str, value: Any) -> Any:
+    """Paths are stored whole, because a service may be restarted from another folder."""
+    if key in LOCATIONS + DENOISE_LOCATIONS and value and Path(value).expanduser().exists():
+        return str(Path(value).expanduser().resolve())
+    return value
+
+
+def locations_of(settings: Settings) -> list[str]:
+    return [value for key, value in options_of(settings).items() if key in LOCATIONS]

@@ -1,0 +1,1 @@
+"""Files that are whole or absent: publishing, arrays, logs and locks."""

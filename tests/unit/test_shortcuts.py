@@ -1,0 +1,119 @@
+"""The ways of mining for less: cheaper arithmetic, fewer passages, fewer queries."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from toys import sentences, train, write_beir
+
+from ance import api
+from ance.inferencer.refresh import Refresher
+from ance.inferencer.search import precision
+from ance.inferencer.search.precision import Sample, choose_precision, overlap
+from ance.shared.devices.device import default_device
+from ance.shared.model.backbones.attention import _attend_without_shift
+from ance.shared.model.saved.loading import load_encoder
+from ance.shared.run.directory import Run
+from ance.shared.run.prepared import Prepared
+from ance.shared.run.schedule import queries_at
+from ance.shared.run.state import Score
+from ance.shared.settings.schema import MiningSettings, ModelSettings
+
+
+@pytest.fixture(scope="module")
+def trained(finished):
+    encoder = load_encoder(ModelSettings(name=str(finished / "checkpoints/step-300")), default_device())
+    sample = Sample.of(Prepared.open(Run(finished)))
+    if not precision._candidates(encoder, sample):
+        pytest.skip("this processor has nothing faster than float32")
+    return encoder, sample
+
+
+def test_each_arithmetic_gives_nearly_the_plain_vectors(trained):
+    encoder, sample = trained
+    plain = precision.Precision.plain(encoder.device).encoding(encoder, sample)(sample.passages, "passage")
+    for arithmetic in precision._candidates(encoder, sample):
+        vectors = precision.Precision(arithmetic, "torch").encoding(encoder, sample)(sample.passages, "passage")
+        assert (vectors * plain).sum(1).min() > 0.995
+        assert not torch.equal(vectors, plain)
+
+
+def test_an_approximation_is_used_only_if_allowed_and_close_enough(trained, monkeypatch):
+    encoder, sample = trained
+    assert choose_precision(encoder, sample, MiningSettings()).is_approximate
+    assert not choose_precision(encoder, sample, MiningSettings(precision="exact")).is_approximate
+    encoding = precision.Precision.encoding
+
+    def noisy(self, *arguments):
+        real = encoding(self, *arguments)
+        return real if self.arithmetic == "fp32" else lambda *texts: (v := real(*texts)) + torch.randn_like(v)
+
+    monkeypatch.setattr(precision.Precision, "encoding", noisy)
+    assert not choose_precision(encoder, sample, MiningSettings()).is_approximate
+
+
+def test_overlap_counts_shared_hits_within_each_row():
+    assert overlap(np.array([[1, 2], [3, 4]]), np.array([[2, 1], [1, 4]])) == 0.75
+
+
+@pytest.mark.parametrize("scale", [1, 30, -1000])
+def test_attention_is_right_however_large_the_scores(scale):
+    torch.manual_seed(0)
+    query, key, value = torch.rand(3, 2, 2, 5, 4)
+    mask = torch.arange(5) < torch.tensor([[5], [3]])
+    expected = (scale * query @ key.mT).masked_fill(~mask[:, None, None], -torch.inf).softmax(-1) @ value
+    torch.testing.assert_close(_attend_without_shift(scale * query, key, value, mask, 0), expected, atol=1e-4, rtol=0)
+
+
+def test_only_the_queries_that_the_trainer_will_reach_are_mined(prepare):
+    runs = [
+        prepare(which, mining__queries=which, mining__lag=1, mining__precision="exact") for which in ("all", "next")
+    ]
+    for run in runs:
+        train(run)
+    whole, some = (list(api.negatives(run, 2)) for run in runs)
+    reached = {row for step in range(30, 40) for row in queries_at(Run(runs[0]).settings(), step, 480)}
+    assert {row for row, listed in enumerate(some) if listed["negative_ids"]} == reached
+    assert np.mean([some[row]["negative_ids"] == whole[row]["negative_ids"] for row in reached]) > 0.9
+
+
+def test_a_partial_refresh_encodes_less_and_finds_the_same(prepare, tmp_path):
+    texts = sentences(6000, longest=12)
+    queries = {str(row): " ".join(text.split()[:3]) for row, text in enumerate(texts[:20])}
+    folder = write_beir(tmp_path / "large", dict(enumerate(texts)), queries, {"train": [(q, q, 1) for q in queries]})
+    settings = {"data": folder, "mining__lag": 0, "mining__precision": "exact", "train__lr": 1e-4, "train__steps": 30}
+    full, partial = prepare("full", **settings), prepare("partial", mining__partial=0.05, **settings)
+    for run in (full, partial):
+        train(run)
+    encoded = [refresh["passages"] for refresh in api.status(partial)["refreshes"] if refresh["generation"]]
+    assert encoded[1] < encoded[0] / 3
+    assert overlap(*(np.load(run / "negatives/gen-2/rows.npy") for run in (full, partial))) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("corpus_size", "expected"), [(300, ["bf16", "fp16"]), (10**6, ["compiled bf16", "compiled fp16", "bf16", "fp16"])]
+)
+def test_a_gpu_compiles_only_for_a_large_corpus(corpus_size, expected, trained, monkeypatch):
+    monkeypatch.setattr(precision, "has_bf16", lambda device: True)
+    encoder = SimpleNamespace(device=torch.device("cuda"), is_packed=True)
+    assert precision._candidates(encoder, replace(trained[1], corpus_size=corpus_size)) == expected
+
+
+@pytest.mark.parametrize(("is_damaged", "best"), [(False, 20), (True, 40)])
+def test_the_leader_is_confirmed_and_the_last_model_does_not_lose_to_a_damaged_one(
+    is_damaged, best, prepare, monkeypatch
+):
+    run, refresh = prepare(mining__lag=0), Refresher.__call__
+
+    def scripted(self, task):
+        if task.step == 40 and is_damaged:
+            (run / "best/step-20/model.safetensors").write_bytes(b"damaged")
+        outcome, value = refresh(self, task), {20: 0.9, 40: 0.8}.get(task.step, 0.1)
+        score = Score(outcome.result.score.metrics | {"nDCG@10": value}, not task.is_exact, value)
+        return replace(outcome, result=replace(outcome.result, score=score))
+
+    monkeypatch.setattr(Refresher, "__call__", scripted)
+    status = api.status(train(run))
+    assert (status["state"], status["best"]["step"], status["best"]["approximate"]) == ("finished", best, False)

@@ -1,0 +1,1 @@
+"""Which queries go together, and which negatives they draw."""
