@@ -12,7 +12,13 @@ x-service: &service
   volumes:
     - runs:/runs
     - models:/models
-    - ${DATA:-./data}:/data:ro
+    # The long form, since the short one takes a bare name for a volume's. The target keeps a file's suffix.
+    - type: bind
+      source: ${DATA:-data}
+      target: /data/${DATA:-data}
+      read_only: true
+      bind: { create_host_path: false }
+  environment: [HF_TOKEN, HF_HUB_OFFLINE, ANCE_TRUST_REMOTE_CODE]
 
 x-health: &health
   interval: 30s
@@ -23,7 +29,7 @@ x-health: &health
 services:
   trainer:
     <<: *service
-    command: trainer /runs/${RUN:-main} --data /data --model ${MODEL:-sentence-transformers/all-MiniLM-L6-v2} ${OPTIONS:-}
+    command: trainer /runs/${RUN:-main} --data "/data/${DATA:-data}" --model ${MODEL:-sentence-transformers/all-MiniLM-L6-v2} ${OPTIONS:-}
     healthcheck:
       <<: *health
       test: [CMD, ance, health, "/runs/${RUN:-main}", trainer]

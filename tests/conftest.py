@@ -56,3 +56,11 @@ def finished(tmp_path_factory, data, model):
 @pytest.fixture
 def copy_of_finished(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "copy")
+
+
+@pytest.fixture(scope="session")
+def long_model(tmp_path_factory):
+    folder = make_model(tmp_path_factory.mktemp("long"), max_position_embeddings=512, num_hidden_layers=1)
+    config = folder / "tokenizer_config.json"
+    config.write_text(config.read_text().replace('"model_max_length": 60', '"model_max_length": 512'))
+    return folder
