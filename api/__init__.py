@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .estimating import estimate as estimate
     from .evaluating import evaluate as evaluate
     from .exporting.export import export as export
+    from .inspecting import inspect as inspect
     from .mining import mine as mine
     from .mining import negatives as negatives
     from .monitoring.report import report as report
@@ -32,6 +33,7 @@ _MODULES = {
     "estimating": ["estimate"],
     "evaluating": ["evaluate"],
     "exporting.export": ["export"],
+    "inspecting": ["inspect"],
     "mining": ["mine", "negatives"],
     "monitoring.report": ["report"],
     "monitoring.status": ["status"],

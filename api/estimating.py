@@ -10,6 +10,7 @@ import torch
 
 from ..inferencer.search.precision import Precision, Sample, choose_precision
 from ..inferencer.search.top_k import Search, scan, shards_of
+from ..shared.data.builder import Purpose
 from ..shared.data.store import Tokens
 from ..shared.devices.device import refuse_unusable_gpus
 from ..shared.devices.ranks import Ranks
@@ -38,7 +39,7 @@ def estimate(**request: Unpack[Request]) -> dict[str, Any]:
         raise UserError("A dry run needs --data and --model.")
     refuse_idle(settings)
     refuse_unusable_gpus()
-    dataset = open_dataset(settings.data, None, for_training=True)
+    dataset = open_dataset(settings.data, Purpose.to_train())
     dataset.check_for_training()
     corpus, train, dev = dataset.corpus, dataset.split("train"), dataset.split("dev")
     encoder = open_encoder(settings.model)

@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from ..shared.data import trec
+from ..shared.data.builder import Purpose
 from ..shared.data.ranking import Ranking
 from ..shared.data.store import Dataset, Split
 from ..shared.errors import UserError
@@ -15,6 +16,7 @@ from ..shared.run.models import open_encoder, run_of
 from ..shared.settings.options import Options, gather_options, locations_of, settings_from
 from ..shared.settings.schema import Settings
 from ..shared.settings.usage import READING, refuse_unused
+from ..shared.storage.frames import Data
 from ..shared.storage.outputs import writing
 from .inputs import open_dataset
 
@@ -22,13 +24,13 @@ logger = logging.getLogger(__name__)
 
 
 def evaluate(
-    data: str | Path | None = None,
+    data: Data = None,
     model: str | Path | None = None,
     *,
     run_file: str | Path | None = None,
-    corpus: str | Path | None = None,
-    queries: str | Path | None = None,
-    qrels: str | Path | None = None,
+    corpus: Data = None,
+    queries: Data = None,
+    qrels: Data = None,
     split: str | None = None,
     save_run: str | Path | None = None,
     drift: bool = False,
@@ -37,7 +39,7 @@ def evaluate(
     """Metrics of `model` (a name, a folder, a run or "bm25") or of `run_file`, on a split of `data` or on `qrels`."""
     options = gather_options(data=data, corpus=corpus, queries=queries, qrels=qrels, model=model, settings=settings)
     chosen = settings_from(with_donor_s(options))
-    if (model is None) == (run_file is None) or not (chosen.data.path or qrels) or (run_file and save_run):
+    if (model is None) == (run_file is None) or not (chosen.data.path or chosen.data.qrels) or (run_file and save_run):
         raise UserError("Give --data with --model or --run-file, or give --qrels with --run-file.")
     calibration = Calibration.of(chosen.model)
     if drift and not calibration:
@@ -49,7 +51,7 @@ def evaluate(
     if run_file is not None:
         return _score_run_file(Path(run_file), chosen, split)
     with writing(save_run, locations_of(chosen)) if save_run else contextlib.nullcontext() as file:
-        dataset = open_dataset(chosen.data, name := split or "test")
+        dataset = open_dataset(chosen.data, Purpose(name := split or "test"))
         judged, ranking = dataset.split(name), _rank(chosen, dataset, name)
         if file:
             file.writelines(line.encode() for line in trec.run_lines(ranking, judged, dataset.corpus))
@@ -62,7 +64,7 @@ def evaluate(
 
 def _rank(settings: Settings, dataset: Dataset, name: str) -> Ranking:
     if settings.model.name == "bm25":
-        from ..shared.data.bm25 import search_bm25
+        from ..shared.data.bm25.search import search_bm25
 
         return search_bm25(dataset, settings.data.bm25, [(name, DEPTH, False)])[0]
 
@@ -74,14 +76,14 @@ def _rank(settings: Settings, dataset: Dataset, name: str) -> Ranking:
 def _score_run_file(path: Path, settings: Settings, split: str | None) -> dict[str, float]:
     data, run = settings.data, trec.read_run(path)
     if data.path or data.corpus or data.queries:
-        judged = open_dataset(data, split or "test").split(split or "test")
+        judged = open_dataset(data, Purpose(split or "test")).split(split or "test")
         qrels = judged.qrels
         for query in judged.itself:
             run.get(query, {}).pop(query, None)
     elif split or data.dev or data.test:
         raise UserError("A file of judgments alone has no splits. Leave out --split, data.dev and data.test.")
     else:
-        qrels = trec.read_qrels(Path(data.qrels or ""))
+        qrels = trec.read_qrels(data)
         if count := sum(query in run.get(query, ()) and query not in qrels[query] for query in qrels):
             logger.info("%d queries find a passage with their own id. If that is the query itself, add --data.", count)
     if qrels.keys().isdisjoint(run):

@@ -5,8 +5,10 @@ import shutil
 import tempfile
 import weakref
 from pathlib import Path
+from typing import Any
 
 from ..shared.data import sources
+from ..shared.data.builder import Purpose
 from ..shared.data.notes import describe_data
 from ..shared.data.store import Dataset
 from ..shared.prepare.request import donor_of
@@ -17,19 +19,27 @@ from ..shared.settings.schema import DataSettings
 logger = logging.getLogger(__name__)
 
 
-def open_dataset(settings: DataSettings, split: str | None = "test", for_training: bool = False) -> Dataset:
-    """A run's own store, or a temporary one. Files that name no split become `split`; None prepares as for a run."""
+def open_dataset(settings: DataSettings, purpose: Purpose) -> Dataset:
+    dataset, meta = read_dataset(settings, purpose)
+    if not donor_of(settings):
+        logger.info(describe_data(meta))
+    return dataset
+
+
+def read_dataset(settings: DataSettings, purpose: Purpose) -> tuple[Dataset, dict[str, Any]]:
+    """A run's own store or a temporary one, and how it was read."""
     if run := donor_of(settings):
-        return Dataset.load(open_part(run.part("texts"), verify=False).path)
+        texts = open_part(run.part("texts"), verify=False)
+        return Dataset.load(texts.path), texts.meta
     folder = Path(tempfile.mkdtemp(prefix="ance-"))
     try:
-        logger.info(describe_data(sources.build_store(folder, settings, split, for_training)))
+        meta = sources.build_store(folder, settings, purpose)
     except BaseException:
         shutil.rmtree(folder)
         raise
     dataset = Dataset.load(folder)
     weakref.finalize(dataset, shutil.rmtree, folder, ignore_errors=True)  # arrays that are mapped stay readable
-    return dataset
+    return dataset, meta
 
 
 def open_run(path: str | Path) -> tuple[Run, Prepared]:

@@ -8,6 +8,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from ..shared.data.builder import Purpose
 from ..shared.data.ranking import NOTHING
 from ..shared.data.writers import FORMATS, Format, mined_rows
 from ..shared.errors import UserError
@@ -43,7 +44,7 @@ def mine(
         raise UserError("--negatives takes the place of mining.depth. Leave one out.")
     mining, count = settings.mining.model_copy(update={"depth": negatives or settings.mining.depth}), 0
     with writing(out, locations_of(settings)) as file:
-        dataset = open_dataset(settings.data, split, for_training=split == "train")
+        dataset = open_dataset(settings.data, Purpose.to_mine(split))
         corpus, queries = dataset.corpus, dataset.split(split)
 
         from ..inferencer.mine import mine as mine_ranking

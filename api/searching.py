@@ -11,6 +11,7 @@ import torch
 
 from ..inferencer.search.index import build_index, plain_index
 from ..inferencer.search.saved_index import read_index
+from ..shared.data.builder import Purpose
 from ..shared.data.sources import read_texts
 from ..shared.data.store import Corpus
 from ..shared.errors import UserError
@@ -23,6 +24,7 @@ from ..shared.run.directory import Run
 from ..shared.run.models import open_encoder
 from ..shared.settings.options import Options, gather_options, settings_from
 from ..shared.settings.usage import READING, refuse_unused
+from ..shared.storage.frames import Data, as_location
 from ..shared.storage.outputs import writing
 from ..shared.storage.ragged import Strings, write_rows
 from .inputs import open_dataset
@@ -43,7 +45,7 @@ class Hit:
 class Retriever:
     """A loaded model. Unless it was exported with an index, the first search encodes the corpus and keeps it."""
 
-    def __init__(self, model: str | Path, data: str | Path | None = None, settings: Options | None = None) -> None:
+    def __init__(self, model: str | Path, data: Data = None, settings: Options | None = None) -> None:
         self._settings = settings_from(gather_options(data=data, model=model, settings=settings))
         refuse_unused(settings, "encoding or searching", *READING, "model.", "mining.token_budget")
         self._folder = Path(self._settings.model.name or "")
@@ -101,18 +103,21 @@ class Retriever:
     def _searchable(self) -> tuple[Corpus, Index]:
         data, encoder = self._settings.data, self._encoding.encoder
         if not (data.path or data.corpus) and (self._folder / "index").is_dir():
+            if data.model_dump(exclude_defaults=True):
+                raise UserError("An exported index is searched as it stands. Give --data, or leave out how to read it.")
             return read_index(self._folder / "index", self._encoding)
         if not (data.path or data.corpus) and not Run(self._folder).is_prepared:
             raise UserError(f"{self._settings.model.name} has no index. Give --data, or export it with --index.")
         corpus = open_dataset(
-            data if data.path or data.corpus else data.model_copy(update={"path": str(self._folder)})
+            data if data.path or data.corpus else data.model_copy(update={"path": str(self._folder)}),
+            Purpose.to_search(),
         ).corpus
         chunks = np.split(np.arange(len(corpus)), range(_CHUNK, len(corpus), _CHUNK))
         vectors = torch.cat([self._encoding(corpus.texts, "passage", rows) for rows in chunks])
         return corpus, build_index(encoder.scorer, plain_index(vectors.device), vectors)
 
 
-def load(model: str | Path, data: str | Path | None = None, *, settings: Options | None = None) -> Retriever:
+def load(model: str | Path, data: Data = None, *, settings: Options | None = None) -> Retriever:
     """Load a Hub model, a folder, an export or a run's best model. `data` is the corpus to search."""
     return Retriever(model, data, settings)
 
@@ -120,27 +125,25 @@ def load(model: str | Path, data: str | Path | None = None, *, settings: Options
 def search(
     model: str | Path,
     query: str,
-    data: str | Path | None = None,
+    data: Data = None,
     *,
     k: int = 10,
     only_relevant: bool = False,
     rerank: str | None = None,
+    settings: Options | None = None,
 ) -> list[Hit]:
     """One search. For several, `load` the model once."""
-    return load(model, data).search(query, k, only_relevant=only_relevant, rerank=rerank)
+    return load(model, data, settings=settings).search(query, k, only_relevant=only_relevant, rerank=rerank)
 
 
 def encode(
-    model: str | Path, input: str | Path, out: str | Path, *, role: Role = "passage", settings: Options | None = None
+    model: str | Path, input: Data, out: str | Path, *, role: Role = "passage", settings: Options | None = None
 ) -> None:
     """Write the vectors of a file's texts as a `.npy` file, rows in input order."""
-    refuse_unused(settings, "`ance encode`", "model.", "mining.token_budget")
-    num_texts = sum(1 for _ in read_texts(Path(input), role == "query"))
-    if not num_texts:
-        raise UserError(f"{input} holds no texts. Check the file.")
-    with writing(out, [input, model]) as file:
-        write_rows(
-            file,
-            load(model, settings=settings).encode_in_chunks(read_texts(Path(input), role == "query"), role),
-            num_texts,
-        )
+    refuse_unused(settings, "`ance encode`", "model.", "mining.token_budget", "data.columns", "data.encoding")
+    path, reading = Path(as_location(input) or ""), settings_from(gather_options(settings=settings)).data
+    if not (num_texts := sum(1 for _ in read_texts(path, reading, role == "query"))):
+        raise UserError(f"{path} holds no texts. Check the file.")
+    with writing(out, [path, model]) as file:
+        texts = read_texts(path, reading, role == "query", is_quiet=True)
+        write_rows(file, load(model, settings=settings).encode_in_chunks(texts, role), num_texts)

@@ -34,7 +34,9 @@ def prepare(run: str | Path, **request: Unpack[Request]) -> None:
 def trainer(run: str | Path, **request: Unpack[Request]) -> None:
     """Prepare the run if need be, and train until its last step or until a signal asks to stop."""
     service = Service(Run(run), "trainer")
-    if service.is_leader and not any(request.values()):
+    if service.is_leader and all(
+        value is None or (isinstance(value, dict) and not value) for value in request.values()
+    ):
         settings_for(service.run, {})  # a mistyped path makes no folder
     with service.running():  # from here on, a waiting inferencer learns of a refusal
         options = gather_options(**request)

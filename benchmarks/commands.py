@@ -12,6 +12,7 @@ from sentence_transformers import SentenceTransformer
 
 from ance import api
 from ance.shared.data.sources import read_texts
+from ance.shared.settings.schema import DataSettings
 
 SIZES = {"small": (300, 200), "large": (60_000, 10_000)}  # passages, queries
 QUERY = "what is the capital of norway"
@@ -21,7 +22,7 @@ PEER += "numpy.save(sys.argv[3], S(sys.argv[1]).encode([json.loads(line)['text']
 
 def generated(source: Path, folder: Path, num_passages: int, num_queries: int) -> list[str]:
     """Passages of 20 to 60 words, cut at random from MS MARCO's text; a query is six words of its passage."""
-    words, rng = " ".join(read_texts(source, False)).split(), np.random.default_rng(0)
+    words, rng = " ".join(read_texts(source, DataSettings(), False)).split(), np.random.default_rng(0)
     cuts = zip(rng.integers(len(words) - 60, size=num_passages), rng.integers(20, 61, num_passages), strict=True)
     texts = [" ".join(words[start : start + length]) for start, length in cuts]
     queries = [(str(row), " ".join(rng.permutation(texts[row].split())[:6])) for row in range(num_queries)]

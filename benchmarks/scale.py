@@ -21,6 +21,7 @@ from common import MINILM, TINY, hardware, print_table, read_beir, read_jsonl, t
 from ance import api
 from ance.api.inputs import open_dataset
 from ance.inferencer.search.precision import overlap
+from ance.shared.data.builder import Purpose
 from ance.shared.devices.device import default_device
 from ance.shared.devices.ranks import Ranks
 from ance.shared.model.saved.loading import load_encoder
@@ -158,7 +159,9 @@ def readers(data: Path, scratch: Path) -> None:
     seconds = []
     for name, write in writers.items():
         write(scratch / name)
-        seconds.append(f"{timed(lambda: open_dataset(DataSettings(path=str(scratch / name)), 'train'), 1)[0]:.0f} s")
+        seconds.append(
+            f"{timed(lambda: open_dataset(DataSettings(path=str(scratch / name)), Purpose('train')), 1)[0]:.0f} s"
+        )
     print_table("Reading a million pairs", list(writers), [seconds])
 
 

@@ -57,6 +57,9 @@ Model = Annotated[str | None, typer.Option(metavar="NAME_OR_FOLDER", help="A Hug
 Preset = Annotated[str | None, typer.Option(metavar="NAME", help="A named set of settings.")]
 Config = Annotated[Path | None, typer.Option(metavar="F.toml", help="Settings from a file.")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; see `ance settings`.")]
+Column = Annotated[
+    list[str] | None, typer.Option(metavar="ROLE=NAME", help="Give a column a role; see `ance inspect`.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -102,11 +105,12 @@ def _add_starting_command(name: str, action: Callable[[Path, "Request"], None]) 
         model: Model = None,
         preset: Preset = None,
         config: Config = None,
+        column: Column = None,
         set_: Set = None,
         dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate time, memory and disk.")] = False,
     ) -> None:
         request: Request = {"data": data, "corpus": corpus, "queries": queries, "qrels": qrels, "model": model}
-        request.update({"preset": preset, "config": config, "settings": _settings(set_)})
+        request.update({"preset": preset, "config": config, "settings": _settings(set_, column)})
         if dry_run and not config and (run / "config.toml").is_file():
             request["config"] = run / "config.toml"
         print(view.estimate(api.estimate(**request))) if dry_run else action(run, request)
@@ -114,6 +118,27 @@ def _add_starting_command(name: str, action: Callable[[Path, "Request"], None]) 
 
 for _action in (_run, _prepare, _trainer):
     _add_starting_command(_action.__name__.lstrip("_"), _action)
+
+
+@command()
+def inspect(
+    data: Annotated[str | None, typer.Argument(metavar="PATH", help="The data set.")] = None,
+    corpus: Corpus = None,
+    queries: Queries = None,
+    qrels: Qrels = None,
+    column: Column = None,
+    set_: Set = None,
+    json_: Json = False,
+) -> None:
+    """Show how data would be read.
+
+    The roles are query, positive, negative, label, id, title, text, split and ignore. NAME is a column's name, or its
+    number from 1 where there is no header.
+    """
+    if not (data or corpus or qrels):
+        raise UserError("Name the data to inspect: a file or a folder.")
+    found = api.inspect(data, corpus=corpus, queries=queries, qrels=qrels, settings=_settings(set_, column))
+    print(json.dumps(found) if json_ else view.inspection(found))
 
 
 @command()
@@ -179,6 +204,7 @@ def evaluate(
     split: Annotated[str | None, typer.Option(help="By default test.")] = None,
     save_run: Annotated[Path | None, typer.Option(metavar="F", help="Write the ranking as a TREC run.")] = None,
     drift: Annotated[bool, typer.Option("--drift", help="Compare with the scores saved at export.")] = False,
+    column: Column = None,
     set_: Set = None,
     json_: Json = False,
 ) -> None:
@@ -186,7 +212,7 @@ def evaluate(
     files = {"run_file": run_file, "corpus": corpus, "queries": queries, "qrels": qrels, "save_run": save_run}
     if data and data[1:] and any(files.values()):
         raise UserError("Several --data go only with --model. Evaluate one data set at a time.")
-    given = _settings(set_)
+    given = _settings(set_, column)
     found = {
         str(path): api.evaluate(path, model, split=split, drift=drift, settings=given, **files)
         for path in data or [None]
@@ -208,11 +234,12 @@ def mine(
     format: Literal["sentence-transformers", "flagembedding", "tevatron", "ids"] = "sentence-transformers",
     negatives: Annotated[int | None, typer.Option(help="For each query; by default mining.depth.")] = None,
     split: str = "train",
+    column: Column = None,
     set_: Set = None,
 ) -> None:
     """Mine hard negatives once, for another trainer."""
     request: Request = {"model": model, "data": data, "corpus": corpus, "queries": queries, "qrels": qrels}
-    request["settings"] = _settings(set_)
+    request["settings"] = _settings(set_, column)
     count = api.mine(out, format=format, negatives=negatives, split=split, **request)
     print(f"Wrote {count:,} lines to {out}.", file=sys.stderr)
 
@@ -223,10 +250,11 @@ def encode(
     input_: Annotated[Path, typer.Option("--input", metavar="F", help="JSON Lines, a table, or one text a line.")],
     out: Annotated[Path, typer.Option(metavar="vectors.npy")],
     queries: Annotated[bool, typer.Option("--queries", help="Use the query prompt and length.")] = False,
+    column: Column = None,
     set_: Set = None,
 ) -> None:
     """Write the vectors of a file's texts, in input order."""
-    api.encode(model, input_, out, role="query" if queries else "passage", settings=_settings(set_))
+    api.encode(model, input_, out, role="query" if queries else "passage", settings=_settings(set_, column))
 
 
 @command()
@@ -237,10 +265,12 @@ def search(
     k: Annotated[int, typer.Option("-k", min=1, help="Passages to list.")] = 10,
     relevant: Annotated[bool, typer.Option("--relevant", help="Only what passes the export's threshold.")] = False,
     rerank: Annotated[str | None, typer.Option(metavar="M", help="Reorder with this cross-encoder.")] = None,
+    column: Column = None,
+    set_: Set = None,
     json_: Json = False,
 ) -> None:
     """Search a run's corpus, an exported index or --data."""
-    hits = api.search(model, text, data, k=k, only_relevant=relevant, rerank=rerank)
+    hits = api.search(model, text, data, k=k, only_relevant=relevant, rerank=rerank, settings=_settings(set_, column))
     for hit in hits:
         chance = "" if hit.probability is None else f"{hit.probability:4.0%}  "
         print(
@@ -313,7 +343,7 @@ def settings() -> None:
     print(settings_reference(), end="")
 
 
-def _settings(pairs: list[str] | None) -> dict[str, Any]:
+def _settings(pairs: list[str] | None, columns: list[str] | None) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for pair in pairs or ():
         key, has_value, value = pair.partition("=")
@@ -322,7 +352,9 @@ def _settings(pairs: list[str] | None) -> dict[str, Any]:
         if found.get(key := key.strip(), value) != value:
             logger.info("--set %s replaces the earlier %s=%s.", pair, key, found[key] or "")
         found[key] = value if value or key.endswith("_prompt") else None
-    return found
+    if columns and "data.columns" in found:
+        raise UserError("--column takes the place of data.columns. Leave one out.")
+    return found | ({"data.columns": columns} if columns else {})
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .terminal import harmless, table
+from .terminal import harmless, one_line, table
 
 Status = dict[str, Any]
 
@@ -45,6 +45,21 @@ def metrics(by_data: dict[str, dict[str, float]]) -> str:
         for data, found in [*by_data.items(), ("mean", mean)]
     ]
     return table([["", *names], *rows])
+
+
+def inspection(found: dict[str, Any]) -> str:
+    from ..shared.data.notes import describe_data
+
+    blocks = [harmless(describe_data(found))]
+    for example in found["examples"]:
+        rows = [[f"{example['split']} query", one_line(example["query_id"], 24), one_line(example["query"], 300)]]
+        for kind in ("positives", "negatives"):
+            rows += [[f"  {kind[:-1]}", one_line(own["id"], 24), one_line(own["text"], 300)] for own in example[kind]]
+            more = example[f"num_{kind}"] - len(example[kind])
+            rows += [["", "", f"and {more:,} more"]] * bool(more)
+        blocks.append(table(rows))
+    blocks += [table([["passage", one_line(own["id"], 24), one_line(own["text"], 300)] for own in found["passages"]])]
+    return "\n\n".join(filter(None, blocks))
 
 
 def estimate(found: dict[str, Any]) -> str:

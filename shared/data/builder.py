@@ -6,6 +6,8 @@ Passages stream to disk; only their ids and a hash of each text stay in memory.
 import contextlib
 from array import array
 from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,24 +15,55 @@ import xxhash
 
 from ..errors import UserError
 from ..settings.schema import DataSettings
+from ..storage.pairs import PairTable
 from ..storage.ragged import Ragged, RaggedWriter, Strings, save_array
-from .notes import Notes
-from .readers.records import BadRecord
+from .notes import Notes, brief
+from .readers.table import BadRecord
 from .store import Split, query_key
 
 MAX_HELD_OUT = 1000
 _BUFFER = 4096
 
 
+@dataclass(frozen=True)
+class Purpose:
+    """What data is read for. By default, to evaluate on `split`."""
+
+    split: str  # that of the examples which name none
+    keeps_apart: bool = False  # queries of dev and test leave training
+    holds_out: bool = False  # some training queries become dev, if there is none
+    may_be_passages: bool = False  # a lone file need not hold queries
+    is_strict: bool = True  # a split that is needed, and matches nothing, is refused
+
+    @classmethod
+    def to_train(cls) -> "Purpose":
+        return cls("train", keeps_apart=True, holds_out=True)
+
+    @classmethod
+    def to_mine(cls, split: str) -> "Purpose":
+        return cls(split, keeps_apart=split == "train")
+
+    @classmethod
+    def to_search(cls) -> "Purpose":
+        return cls("test", may_be_passages=True, is_strict=False)
+
+    @classmethod
+    def to_inspect(cls) -> "Purpose":
+        return cls("train", keeps_apart=True, holds_out=True, may_be_passages=True)
+
+
 class Builder:
-    def __init__(self, folder: Path, settings: DataSettings) -> None:
+    def __init__(self, folder: Path, settings: DataSettings, purpose: Purpose) -> None:
         self.notes = Notes()
         self.may_quote_corpus = True  # whether examples may name a passage by its text without its title
         self.min_grade = settings.min_grade
         self._queries: dict[str | None, dict[str, str]] = defaultdict(dict)  # split (None: any) -> id -> text
         self._judgments: dict[str, dict[str, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))
         self._answers: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        self._folder, self._settings = folder, settings
+        self._folder, self._settings, self._purpose = folder, settings, purpose
+        self.split_of: dict[str, str] = {}  # where a file of queries says it
+        self._scores: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))  # a teacher's
+        self._sources: dict[str, str] = {}  # of each split that has a file of its own
         self._ids: list[str] = []
         self._rows: dict[str, int] = {}
         self._row_of_text: dict[int, int] = {}
@@ -42,6 +75,23 @@ class Builder:
         self._open = contextlib.ExitStack()
         writers = (RaggedWriter(folder, f"corpus.{name}", np.uint8) for name in ("ids", "texts", "images"))
         self._writers = [self._open.enter_context(contextlib.closing(writer)) for writer in writers]
+
+    def has_passage(self, passage: str | None) -> bool:
+        """In the corpus. None asks whether it has any."""
+        return (
+            self._rows.get(passage or "", self._corpus_size) < self._corpus_size
+            if passage is not None
+            else bool(self._corpus_size)
+        )
+
+    def has_query(self, query: str | None) -> bool:
+        return any(query in own if query is not None else own for own in self._queries.values())
+
+    def expect(self, split: str, source: str) -> None:
+        self._sources[split] = source
+
+    def split_for(self, query: str | None) -> str:
+        return self.split_of.get(query or "", self._purpose.split)
 
     def add_passage(self, passage: str | None, text: str, untitled: str, image: str) -> None:
         """From a corpus. Examples may quote it `untitled`."""
@@ -72,22 +122,31 @@ class Builder:
     def add_query(self, split: str | None, query: str | None, text: str) -> str:
         query = query or _made_up_id("q", _hash(text))
         if self._queries[split].setdefault(query, text) != text:
-            raise BadRecord(f"the query id {query!r} already stands for another text. Give each its own id")
+            raise BadRecord(f"the query id {brief(query)!r} already stands for another text. Give each its own id")
         return query
 
     def add_answers(self, split: str, query: str, answers: list[str]) -> None:
         self._answers[split][query] += (" ".join(answer.split()) for answer in answers)
 
-    def judge(self, split: str, query: str, passages: list[str], grade: int) -> None:
+    def add_scores(self, split: str, query: str, passages: list[str | None], scores: list[float | None]) -> None:
+        if scores and len(scores) != len(passages):
+            return self.notes.add_here("lists of scores that do not match their passages, not kept")
+        pairs = zip(passages, scores, strict=False)
+        self._scores[split][query].update((passage, score) for passage, score in pairs if passage and score is not None)
+
+    def judge(self, split: str, query: str, passages: Sequence[str | None], grade: int) -> None:
         grades = self._judgments[split][query]
         for passage in passages:
+            if passage is None:
+                self.notes.add_here("empty positives or negatives, dropped")
+                continue
             if passage in grades:
                 is_conflict = (grade >= self.min_grade) != (grades[passage] >= self.min_grade)
                 what = "judged both ways, kept as relevant" if is_conflict else "repeated judgments, merged"
-                self.notes.add(what, self.notes.place)
+                self.notes.add_here(what)
             grades[passage] = max(grade, grades.get(passage, grade))
 
-    def finish(self, for_training: bool, needs_dev: bool) -> dict[str, int]:
+    def finish(self) -> dict[str, int]:
         """Write the splits, and return the sizes of the corpus and of each."""
         self._flush()
         self.close()
@@ -100,14 +159,19 @@ class Builder:
         for split in self._judgments:
             self._queries[split] = self._queries[None] | self._queries[split]
         usable = {split: queries for split in list(self._judgments) if (queries := self._usable(split))}
-        if for_training:
+        purpose = self._purpose
+        for split in ("train", "dev", "test") if purpose.holds_out else [purpose.split] * purpose.is_strict:
+            if split not in usable and (split in self._judgments or split in self._sources):
+                raise UserError(self._why_unusable(split))
+        if purpose.keeps_apart:
             self._keep_apart(usable, "test")
-        if needs_dev:
+        if purpose.holds_out and (len(usable.get("train", ())) > 1 or not purpose.may_be_passages):
             self._hold_out(usable)
-        if for_training:
+        if purpose.keeps_apart:
             self._keep_apart(usable, "dev")
         for split, queries in usable.items():
             self._split(split, queries).save(self._folder, split)
+            self._save_scores(split, queries)
         return {"passages": len(self._rows)} | {f"{split} queries": len(queries) for split, queries in usable.items()}
 
     def close(self) -> None:
@@ -116,7 +180,9 @@ class Builder:
     def _add(self, passage: str, text: str, key: int, image: str = "") -> None:
         if passage in self._rows:
             if self._originals[self._rows[passage]] != self._row_of_text.get(key):
-                raise BadRecord(f"the passage id {passage!r} already stands for another text. Give each its own id")
+                raise BadRecord(
+                    f"the passage id {brief(passage)!r} already stands for another text. Give each its own id"
+                )
             return
         row = self._rows[passage] = len(self._ids)
         self._ids.append(passage)
@@ -142,7 +208,9 @@ class Builder:
                 if passage not in self._rows:
                     self.notes.add("judgments of missing passages", passage)
             has_positive = bool(self._rows_judged(grades, relevant=True))
-            if not text:
+            if not grades and split != "train":
+                self.notes.add("queries without any judgment, dropped", text or query)
+            elif not text:
                 fate = "dropped" if split == "train" else "scored as 0"
                 self.notes.add(f"judged queries that are missing or empty, {fate}", query)
             elif split == "train" and not has_positive:
@@ -151,6 +219,37 @@ class Builder:
                 usable.append(query)
                 any_positive |= has_positive
         return usable if any_positive else []
+
+    def _why_unusable(self, split: str) -> str:
+        """With ids from both sides, since the cause is mostly their spelling: `3.0` against `3`."""
+        start, texts = (
+            f"{self._sources.get(split, f'The {split} split')} has no query with a relevant passage",
+            self._queries[split],
+        )
+        judged = [
+            (query, passage)
+            for query, own in self._judgments[split].items()
+            for passage in own
+            if own[passage] >= self.min_grade
+        ]
+        if not judged:
+            return f"{start}: it has no label of {self.min_grade} or more."
+        query, passage = judged[0]
+        what, own, others = ("passage", passage, self._ids) if texts.get(query) else ("query", query, list(texts))
+        nearest = sorted(others[:100_000], key=lambda other: other.removesuffix(".0") != own.removesuffix(".0"))[:3]
+        examples = ", ".join(repr(brief(other)) for other in nearest)
+        return f"{start}. It names the {what} {brief(own)!r}, but the ids are such as {examples}. Spell them alike."
+
+    def _save_scores(self, split: str, queries: list[str]) -> None:
+        scores, rows = self._scores[split], self._rows
+        known = [
+            (row, self._originals[rows[passage]], score)
+            for row, query in enumerate(queries if scores else ())
+            for passage, score in scores.get(query, {}).items()
+            if passage in rows
+        ]
+        if known:
+            PairTable.of(*zip(*known, strict=True)).save(self._folder, f"{split}.teacher")
 
     def _keep_apart(self, usable: dict[str, list[str]], other: str) -> None:
         """A query that is trained on would score well whatever the model had learnt."""
@@ -169,10 +268,7 @@ class Builder:
     def _hold_out(self, usable: dict[str, list[str]]) -> None:
         """Make a dev split by a hash of the text: the same for every seed, and a repeated query falls on one side."""
         if "train" not in usable:
-            raise UserError(
-                "The data has no training query with a relevant passage. Check that there are training judgments, that "
-                f"their ids match the queries' and the passages', and that some reach {self._settings.min_grade}."
-            )
+            raise UserError(f"The data has no training split, only: {', '.join(usable) or 'passages'}. Add one.")
         if "dev" in usable:
             return
         queries, train = self._queries["train"], usable["train"]
@@ -184,7 +280,7 @@ class Builder:
         usable["dev"] = [query for query in train if queries[query] in held]
         self._queries["dev"] = queries
         self._judgments["dev"] = {query: self._judgments["train"][query] for query in usable["dev"]}
-        self._answers["dev"] = self._answers["train"]
+        self._answers["dev"], self._scores["dev"] = self._answers["train"], self._scores["train"]
         self.notes.add("training queries held out for dev", count=len(usable["dev"]))
 
     def _split(self, split: str, queries: list[str]) -> Split:
@@ -209,7 +305,9 @@ class Builder:
             excluded=Ragged.from_lists([sorted(excluded[text]) for text in texts]),
             itself=self._in_corpus(dict(zip(queries, texts, strict=True)), positives),
             textless={
-                query: own for query, own in self._judgments[split].items() if split != "train" and not asked.get(query)
+                query: own
+                for query, own in self._judgments[split].items()
+                if own and split != "train" and not asked.get(query)
             },
         )
 

@@ -14,11 +14,24 @@ from ..logistic import sigmoid
 from ..settings.schema import DenoiseSettings
 from ..storage.pairs import PairTable
 from ..storage.ragged import Ragged, save_array
-from .readers.files import read_file
-from .readers.records import BadRecord, Record, as_id, as_text, first_of, key_among
-from .readers.vocabulary import CATEGORY, CLICKS, GRADE, OTHER_PASSAGE_ID, OWN_ID, PASSAGE_ID, QUERY, QUERY_ID, VERDICT
+from .readers.table import BadRecord, Record
+from .roles.pairs import first_of, key_among, read_named
+from .roles.values import as_id, as_number, as_text
+from .roles.vocabulary import (
+    CATEGORY,
+    CLICKS,
+    LABEL,
+    OTHER_PASSAGE_ID,
+    OWN_ID,
+    PASSAGE_ID,
+    QUERY,
+    QUERY_ID,
+    SCORE,
+    VERDICT,
+)
 from .store import Corpus, Split
 
+_VALUE = SCORE + LABEL
 ID_PREFIX = "id:"  # keeps a spreadsheet from turning the id 007 into 7
 
 _VERDICTS: dict[str, float | None] = {"": None, "undo": math.nan, "clear": math.nan}
@@ -39,7 +52,7 @@ class PairReader:
         """Records of a query (by id or text), a passage id and a value."""
 
         def convert(record: Record) -> tuple[list[int], str, float | None]:
-            if key := first_of(tuple(record), QUERY_ID):
+            if key := first_of(record, QUERY_ID):
                 queries = self._by_id.get(self._id(record[key]), [])
             else:
                 queries = self._by_text.get(as_text(record[key_among(record, QUERY_ID + QUERY)]).casefold(), [])
@@ -47,7 +60,7 @@ class PairReader:
 
         found = [
             item
-            for item in read_file(path, _columns("queryid", "corpusid", "score")).map(convert)
+            for item in read_named(path, _columns("queryid", "corpusid", "score")).map(convert)
             if item[2] is not None
         ]
         rows = self.rows_of(path, [passage for _, passage, _ in found])
@@ -68,7 +81,7 @@ class PairReader:
         return self.pairs(path, _verdict)
 
     def scores(self, path: Path) -> PairTable:
-        table = self.pairs(path, lambda record: _number(record[key_among(record, GRADE)]))
+        table = self.pairs(path, lambda record: _number(record[key_among(record, _VALUE)]))
         if np.abs(table.values).max(initial=0) <= 1.001:
             return table
         self.counts[f"{path.name}: scores beyond 1, so all taken as logits"] = len(table)
@@ -87,7 +100,7 @@ class PairReader:
                 _count(record),
             )
 
-        found = list(read_file(path, _columns("corpusid", "otherid", "score")).map(convert))
+        found = list(read_named(path, _columns("corpusid", "otherid", "score")).map(convert))
         ends = self.rows_of(path, [passage for item in found for passage in item[:2]]).reshape(-1, 2)
         is_known = (ends >= 0).all(1)
         ends, counts = ends[is_known], np.array([item[2] for item in found])[is_known]
@@ -113,7 +126,7 @@ class PairReader:
                 nodes[names[: level + 1]] for level in range(len(names))
             ]
 
-        found = list(read_file(path, _columns("corpusid", "category")).map(convert))
+        found = list(read_named(path, _columns("corpusid", "category")).map(convert))
         paths = np.zeros((len(self._corpus), max((len(item[1]) for item in found), default=1)), np.int32)
         for row, (_, own) in zip(self.rows_of(path, [passage for passage, _ in found]).tolist(), found, strict=True):
             if row >= 0:
@@ -141,19 +154,19 @@ def write_evidence(folder: Path, corpus: Corpus, train: Split, settings: Denoise
     return {"notes": dict(+reader.counts)}
 
 
-def _columns(*names: str) -> Callable[[list[str]], tuple[str, ...] | None]:
-    return lambda cells: names[: len(cells)] if 2 <= len(cells) <= len(names) else None
+def _columns(*names: str) -> dict[int, tuple[str, ...]]:
+    return {width: names[:width] for width in range(2, len(names) + 1)}
 
 
 def _verdict(record: Record) -> float | None:
-    word = as_text(record[key_among(record, VERDICT + GRADE)]).lower()
+    word = as_text(record[key_among(record, VERDICT + _VALUE)]).lower()
     if word not in _VERDICTS:
-        raise BadRecord(f"{word!r} is not a verdict. Write yes for relevant, no for not, undo, or nothing")
+        raise BadRecord(f"{word!r:.60} is not a verdict. Write yes for relevant, no for not, undo, or nothing")
     return _VERDICTS[word]
 
 
 def _count(record: Record) -> float:
-    key = first_of(tuple(record), CLICKS + GRADE)
+    key = first_of(record, CLICKS + _VALUE)
     count = _number(record[key]) if key else 1.0
     if count < 0 or (key and re.fullmatch(r"\s*[1-9]\d{0,2}[.,]\d{3}\s*", str(record[key]))):
         raise BadRecord(f"{record[key or '']!r} is not a plain count. Write it without a sign or a thousands separator")
@@ -161,10 +174,6 @@ def _count(record: Record) -> float:
 
 
 def _number(value: Any) -> float:
-    try:
-        number = float(value.replace(",", ".") if isinstance(value, str) else value)
-    except (TypeError, ValueError):
-        number = math.nan
-    if not math.isfinite(number):
-        raise BadRecord(f"{value!r} is not a number. Correct it, or remove the line")
+    if (number := as_number(value)) is None:
+        raise BadRecord(f"{value!r:.60} is not a number. Correct it")
     return number

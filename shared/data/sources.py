@@ -2,47 +2,49 @@
 
 import contextlib
 import gc
-import itertools
-from collections.abc import Callable, Iterator
-from functools import partial
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
 from ..settings.schema import DataSettings
 from ..storage.publish import checksum_of, digest_of
-from .builder import Builder
-from .readers import vocabulary as names
-from .readers.examples import QRELS_COLUMNS, add_example, example_columns, passage_text
-from .readers.files import kind_of, read_file, read_plain_lines
-from .readers.folders import Layout, find_layout, is_qrels, is_remote
-from .readers.records import Record, Records, as_id, first_of, key_among, read_lines
-from .readers.remote import Part, remote_parts
+from .builder import Builder, Purpose
+from .readers.files import read_file
+from .readers.folders import Layout, find_layout, is_remote
+from .readers.names import is_qrels, kind_of
+from .readers.remote import read_remote
+from .readers.table import BadRecord, Hints, Part, Table, plain_name
+from .readers.text import TextFile
+from .roles.decide import Context, Roles
+from .roles.follow import follower, passage_in, with_roles
+from .roles.shown import Shown
+from .roles.vocabulary import KNOWN
 
-_TEXT_COLUMNS = {2: ("id", "text"), 4: ("id", "", "title", "text")}  # MS MARCO's passages and queries; its documents
+_ORDER: list[Part | None] = ["corpus", "queries", "examples", None]
+
+logger = logging.getLogger(__name__)
 
 
-def build_store(folder: Path, settings: DataSettings, split: str | None, for_training: bool) -> dict[str, Any]:
-    """Read the data into `folder`, for training or to evaluate on `split`. Returns its sizes, and counts of all that
-    was merged or dropped.
-    """
-    layout = find_layout(settings, for_training=split is None)
-    remote = settings.path if settings.path and is_remote(settings.path) else None
-    parts = itertools.chain(_file_parts(layout, settings), remote_parts(remote) if remote else ())
-    may_quote_corpus = bool(remote) or not all(is_qrels(path) for _, path in layout.examples)
-    with _without_cycle_collection(), contextlib.closing(Builder(folder, settings)) as builder:
-        builder.may_quote_corpus = may_quote_corpus
-        for part, own_split, records in parts:
-            handlers: dict[str, Callable[[Record], object]] = {
-                "corpus": partial(_add_passage, builder, Path(records.source).parent),
-                "queries": partial(_add_query, builder, own_split),
-                "examples": partial(add_example, builder, own_split or split or "train"),
-            }
-            records.for_each(handlers[part])
-        sizes = builder.finish(for_training, needs_dev=split is None)
+def build_store(folder: Path, settings: DataSettings, purpose: Purpose) -> dict[str, Any]:
+    """Read the data into `folder`. Returns the roles, the sizes, and notes of all that was merged or dropped."""
+    layout, shown = find_layout(settings, purpose.holds_out), Shown()
+    with _without_cycle_collection(), contextlib.closing(Builder(folder, settings, purpose)) as builder:
+        tables = sorted(_tables(layout, settings, purpose), key=lambda table: _ORDER.index(table.part))
+        has_ids = any(table.part == "queries" for table in tables)
+        context = Context(settings, has_ids, builder.has_query, builder.has_passage)
+        builder.may_quote_corpus = not has_ids or not all(
+            is_qrels(Path(own.source)) for own in tables if own.part == "examples"
+        )
+        for table in tables:
+            _read(table, builder, context, shown)
+        shown.check_all_used(context)
+        sizes = builder.finish()
     for path in layout.unread:
         builder.notes.add("files not read", path.name)
-    return {"sizes": sizes} | builder.notes.as_meta()
+    return {"roles": shown.lines(), "columns": shown.columns, "sizes": sizes} | builder.notes.as_meta()
 
 
 def fingerprint(settings: DataSettings) -> str:
@@ -54,13 +56,70 @@ def fingerprint(settings: DataSettings) -> str:
     )
 
 
-def read_texts(path: Path, of_queries: bool) -> Iterator[str]:
+def read_texts(path: Path, settings: DataSettings, of_queries: bool, is_quiet: bool = False) -> Iterator[str]:
     """One text for each record of a file, or for each line of a `.txt`. Of a pair, it is the side asked for."""
-    if kind_of(path) in (".txt", ""):
-        return (line.strip() for line in read_lines(path))
-    records = read_file(path, lambda cells: _TEXT_COLUMNS.get(len(cells)))
-    keys = names.QUERY + names.PASSAGE if of_queries else names.PASSAGE + names.POSITIVES + names.QUERY
-    return records.map(lambda record: passage_text(record, key_among(record, keys))[0])
+    if kind_of(path) in (".txt", "") and not settings.columns:
+        yield from (line.strip() for line in TextFile.of(path, settings.encoding).lines())
+        return
+    context, shown = Context(settings, wants_one_text="query" if of_queries else "passage"), Shown()
+    for table in read_file(path, hints_for(settings), may_be_lines=True)[:1]:
+        for number, record, roles in with_roles(table, "corpus", context, shown.add):
+            try:
+                yield passage_in(record, roles.columns["text"][0], roles.one("title"))[0]
+            except BadRecord as error:
+                raise UserError(f"{table.place(number)}: {error}.") from None
+    shown.check_all_used(context)
+    if not is_quiet:
+        logger.info("\n".join(shown.lines()))
+
+
+def hints_for(settings: DataSettings, has_comments: bool = False) -> Hints:
+    names = [setting.partition("=")[2] for setting in settings.columns]
+    return Hints(KNOWN, {plain_name(name) for name in names if not name.isdigit()}, settings.encoding, has_comments)
+
+
+def _tables(layout: Layout, settings: DataSettings, purpose: Purpose) -> Iterator[Table]:
+    def read(path: Path, part: Part | None, split: str | None = None) -> Iterator[Table]:
+        for table in read_file(path, hints_for(settings, is_qrels(path)), may_be_lines=part != "examples"):
+            yield replace(table, part=table.part or part, split=table.split or split)
+
+    for path in layout.corpus:
+        yield from read(path, "corpus")
+    for split, path in layout.queries:
+        yield from read(path, "queries", split)
+    for split, path in layout.examples:
+        yield from read(path, None if purpose.may_be_passages and not layout.corpus else "examples", split)
+    if settings.path and is_remote(settings.path):
+        yield from read_remote(settings.path)
+
+
+def _read(table: Table, builder: Builder, context: Context, shown: Shown) -> None:
+    notes, followers, current, follow = builder.notes, {}, None, print
+    notes.table = table
+    if table.part == "examples" and table.split:
+        builder.expect(table.split, table.source)
+
+    def on_roles(table: Table, roles: Roles) -> None:
+        shown.add(table, roles)
+        for lacking, role, has_any in (
+            ("corpus", "positive", builder.has_passage),
+            ("queries", "query", builder.has_query),
+        ):
+            if roles.part == "examples" and role not in roles.columns and not has_any(None):
+                where = Path(context.settings.path or table.source)
+                raise UserError(
+                    f"{table.source} has only ids, and needs the {lacking} that they stand for. Add "
+                    f"{(where if where.is_dir() else where.parent) / lacking}.jsonl, or name a file with --{lacking}."
+                )
+        followers[id(roles)] = roles, follower(roles, builder, table, table.split, context.settings)
+
+    for notes.number, record, roles in with_roles(table, table.part, context, on_roles):
+        if roles is not current:
+            current, follow = followers[id(roles)]
+        try:
+            follow(record)
+        except BadRecord as error:
+            raise UserError(f"{table.place(notes.number)}: {error}.") from None
 
 
 @contextlib.contextmanager
@@ -73,41 +132,3 @@ def _without_cycle_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def _file_parts(layout: Layout, settings: DataSettings) -> Iterator[Part]:
-    for path in layout.corpus:
-        yield "corpus", None, _read_texts_with_ids(path)
-    for split, path in layout.queries:
-        yield "queries", split, _read_texts_with_ids(path)
-    for split, path in layout.examples:
-        columns = partial(example_columns, name=path.name.lower(), has_queries=bool(layout.queries))
-        if is_qrels(path):
-            columns = partial(_qrels_columns, otherwise=columns)
-            if not layout.queries or not layout.corpus:
-                lacks = "queries" if layout.corpus else "corpus"
-                where = Path(settings.path or path.parent) / f"{lacks}.jsonl"
-                raise UserError(f"{path} needs the {lacks} that it judges. Add {where}, or name a file with --{lacks}.")
-        yield "examples", split, read_file(path, columns)
-
-
-def _qrels_columns(cells: list[str], otherwise: Callable[[list[str]], Any]) -> Any:
-    return QRELS_COLUMNS.get(len(cells)) or otherwise(cells)
-
-
-def _read_texts_with_ids(path: Path) -> Records:
-    if kind_of(path) == ".txt" and "\t" not in next((line for line in read_lines(path) if line.strip()), ""):
-        return read_plain_lines(path)
-    return read_file(path, lambda cells: _TEXT_COLUMNS.get(len(cells)))
-
-
-def _add_passage(builder: Builder, folder: Path, record: Record) -> None:
-    text, untitled = passage_text(record, key_among(record, names.PASSAGE))
-    key = first_of(tuple(record), names.OWN_ID + names.PASSAGE_ID)
-    image = str(folder / name) if isinstance(name := record.get("image"), str) and name.strip() else ""
-    builder.add_passage(as_id(record[key]) if key else None, text, untitled, image)
-
-
-def _add_query(builder: Builder, split: str | None, record: Record) -> None:
-    text = passage_text(record, key_among(record, ("text", *names.QUERY)))[1]
-    builder.add_query(split, as_id(record[key_among(record, names.OWN_ID + names.QUERY_ID)]), text)

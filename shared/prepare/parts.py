@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from ..data import sources
 from ..data.answers import search_depth, without_answers
+from ..data.builder import Purpose
 from ..data.evidence import write_evidence
 from ..data.store import Dataset
 from ..errors import Damaged, UserError
@@ -58,7 +60,12 @@ class Parts:
         return self._donor.read_config()[1]["data"] if self._donor else sources.fingerprint(self.settings.data)
 
     def texts(self) -> Published:
-        return self._part("texts", lambda: [self.origin("data"), self.settings.data.min_grade], self._write_texts)
+        data = self.settings.data
+        reading = [
+            data.min_grade,
+            *filter(None, [data.model_dump(include={"columns", "label_cut", "encoding"}, exclude_defaults=True)]),
+        ]
+        return self._part("texts", lambda: [self.origin("data"), *reading], self._write_texts)
 
     def model(self) -> Published:
         settings = self.settings.model.model_dump() | {"seed": self.settings.seed}
@@ -103,7 +110,7 @@ class Parts:
         """Another run's part, or one left by an interrupted start, serves only if it was made from the same inputs."""
         with contextlib.suppress(Damaged, FileNotFoundError):
             found = Published.open(run.part(name))
-            if (run is self.run and run.is_prepared) or found.meta["inputs"] == digest_of(inputs()):
+            if (run.is_prepared if run is self.run else name == "texts") or found.meta["inputs"] == digest_of(inputs()):
                 return found.verify()
         return None
 
@@ -175,7 +182,9 @@ class Parts:
             raise UserError(f"{self._donor.root} has damaged texts. Give --data their source.")
         is_format_1 = self.run.is_prepared and self.run.read_config()[1]["format"] == 1  # which kept shared queries
         with self._service.heartbeat.waiting("the data to be read"):
-            meta = sources.build_store(folder, self.settings.data, None, for_training=not is_format_1)
+            meta = sources.build_store(
+                folder, self.settings.data, replace(Purpose.to_train(), keeps_apart=not is_format_1)
+            )
         with contextlib.suppress(Damaged, FileNotFoundError):
             old = Published.open(self.run.part("texts")).files if self.run.is_prepared else {}
             if any(
@@ -199,7 +208,7 @@ class Parts:
         return {"cut": cut}
 
     def _write_bm25(self, folder: Path) -> dict[str, Any]:
-        from ..data.bm25 import search_bm25
+        from ..data.bm25.search import search_bm25
         from ..metrics.measures import DEPTH, score_ranking
 
         corpus, train, dev = self.dataset.corpus, self.dataset.split("train"), self.dataset.split("dev")

@@ -4,7 +4,7 @@ import contextlib
 import importlib.util
 import logging
 
-from ..data import lucene
+from ..data.bm25 import lucene
 from ..data.notes import describe_data
 from ..errors import UserError
 from ..model.saved import hub

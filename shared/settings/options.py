@@ -13,6 +13,7 @@ from typing import Any, TypedDict
 from pydantic import ValidationError
 
 from ..errors import UserError
+from ..storage.frames import Data, as_location
 from .schema import Section, Settings
 
 Options = Mapping[str, Any]
@@ -25,10 +26,10 @@ DENOISE_LOCATIONS = tuple(f"denoise.{name}" for name in (*EVIDENCE_MODELS, *EVID
 
 
 class Request(TypedDict, total=False):
-    data: str | Path | None
-    corpus: str | Path | None
-    queries: str | Path | None
-    qrels: str | Path | None
+    data: Data
+    corpus: Data
+    queries: Data
+    qrels: Data
     model: str | Path | None
     preset: str | None
     config: str | Path | None
@@ -37,10 +38,10 @@ class Request(TypedDict, total=False):
 
 def gather_options(
     *,
-    data: str | Path | None = None,
-    corpus: str | Path | None = None,
-    queries: str | Path | None = None,
-    qrels: str | Path | None = None,
+    data: Data = None,
+    corpus: Data = None,
+    queries: Data = None,
+    qrels: Data = None,
     model: str | Path | None = None,
     preset: str | None = None,
     config: str | Path | None = None,
@@ -56,7 +57,9 @@ def gather_options(
     if config is not None:
         options |= {key: value for key, value in read_toml(Path(config)).items() if not key.startswith("run.")}
     given = flatten(settings or {})
-    named = {key: value for key, value in zip(LOCATIONS, (model, data, corpus, queries, qrels), strict=False) if value}
+    locations = (model, *map(as_location, (data, corpus, queries, qrels)))
+    named = {key: value for key, value in zip(LOCATIONS, locations, strict=False) if value}
+    given |= {key: as_location(given[key]) for key in given.keys() & set(LOCATIONS[1:])}
     for key in named.keys() & given.keys():
         if given[key] and str(given[key]) != str(named[key]):
             raise UserError(f"{key} is given twice, as {named[key]} and as {given[key]}. Leave one out.")
@@ -81,7 +84,9 @@ def settings_from(options: Options) -> Settings:
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
-        raise UserError(f"{key} cannot be {first['input']!r}. {first['msg']}.") from None
+        raise UserError(
+            f"{key} cannot be {first['input']!r:.200}. {first['msg'].removeprefix('Value error, ')}."
+        ) from None
 
 
 def options_of(settings: Section) -> dict[str, Any]:

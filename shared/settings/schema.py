@@ -1,13 +1,45 @@
 """Every setting, as one typed tree. `None` means automatic: `automatic.py` decides, and `config.toml` records it."""
 
-from typing import Annotated, Literal
+import codecs
+import re
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 Pooling = Literal["mean", "cls", "lasttoken", "max", "mean_sqrt_len_tokens", "weightedmean"]
 Metric = Literal["nDCG@10", "RR@10", "R@100", "R@1000", "AP", "AUC"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Length = Annotated[int, Field(ge=4)]
+ROLES = ("query", "positive", "negative", "label", "id", "title", "text", "split", "ignore")
+ROLES += ("query_id", "positive_id", "negative_id", "scores", "positive_scores", "negative_scores")
+
+
+def _columns(value: Any) -> Any:
+    """From a list of ROLE=NAME, or one text with commas between them."""
+    settings = re.split(rf",\s*(?=(?:{'|'.join(ROLES)})=)", value) if isinstance(value, str) else value or ()
+    pairs = [str(setting).partition("=")[::2] for setting in settings]
+    if not all(role in ROLES and name for role, name in pairs):
+        raise ValueError(f"Write ROLE=NAME, with one of these roles: {', '.join(ROLES)}")
+    if len({name for _, name in set(pairs)}) < len(set(pairs)):
+        raise ValueError("Give each column one role")
+    return settings
+
+
+def _encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError:
+        raise ValueError("Name an encoding, such as utf-8, utf-16 or cp1251") from None
 
 
 class Section(BaseModel):
@@ -29,6 +61,12 @@ class DataSettings(Section):
     """A file of judgments or pairs for the dev split."""
     test: str | None = None
     """The same for the test split."""
+    columns: Annotated[tuple[str, ...], BeforeValidator(_columns)] = ()
+    """Roles for columns, each as `ROLE=NAME`, as given to `--column`. Other columns go by their names."""
+    label_cut: float | None = None
+    """Labels from this one up are relevant, and the rest not. Labels that are fractions need it."""
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    """Of the text files. Automatic: UTF-8, UTF-16 or Windows-1252."""
     bm25: Literal["bm25s", "pyserini"] = "bm25s"
     """`pyserini` keeps its index on disk, for millions of passages. It needs its extra and Java 21."""
     min_grade: PositiveInt = 1

@@ -17,7 +17,7 @@ from toys import cli, make_model, sentences, train, write_beir
 
 from ance import api
 from ance.scripts.dashboard.command import write_report
-from ance.shared.data import lucene
+from ance.shared.data.bm25 import lucene
 from ance.shared.run.directory import Run
 from ance.shared.settings.schema import TrainSettings
 from ance.trainer.lamb import Lamb

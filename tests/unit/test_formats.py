@@ -1,22 +1,26 @@
 """Every format, and every way of saving it, reads as the same data."""
 
+import collections
 import csv
 import gzip
 import io
 import json
 import logging
+from types import SimpleNamespace
 
 import numpy as np
+import pandas
 import pyarrow
 import pyarrow.parquet
 import pytest
+from datasets import Dataset, DatasetDict
 from hypothesis import given
 from hypothesis import strategies as st
 from toys import cli, write_beir
 
 from ance import api
 from ance.api.inputs import open_dataset
-from ance.shared.data.readers import records
+from ance.shared.data.builder import Purpose
 from ance.shared.run.directory import Run
 from ance.shared.run.generation import Generation
 from ance.shared.run.prepared import Prepared
@@ -50,6 +54,10 @@ def jsonl(rows):
 
 def passage(key, id_field):
     return [{id_field: key, "title": None, "text": CORPUS[key]}]
+
+
+def said(text):
+    return [{"role": "user", "content": text}]
 
 
 IDS = {"collection.tsv": raw(CORPUS.items()), "queries.train.tsv": raw(QUERIES.items())}
@@ -102,6 +110,24 @@ FORMATS = {
             for q, p, n in ID_TRIPLES
         ),
     },
+    "labelled list": {"a.jsonl": jsonl({"query": q, "answer": [n, p], "labels": [0, 1]} for q, p, n in TRIPLES)},
+    "lists in cells": {"a.csv": table([("query", "pos", "neg"), *((q, [p], np.array([n, n])) for q, p, n in TRIPLES)])},
+    "swift": {"a.jsonl": jsonl({"query": q, "response": p, "rejected_response": [n]} for q, p, n in TRIPLES)},
+    "swift messages": {
+        "a.jsonl": jsonl(
+            {"messages": said(q), "positive_messages": [said(p)], "negative_messages": [said(n)]} for q, p, n in TRIPLES
+        )
+    },
+    "colbert": IDS | {"triples.train.colbert.jsonl": jsonl(ID_TRIPLES)},
+    "comments": IDS
+    | {"qrels.txt": "# judged in 2024\n#again\n" + raw(((q, 0, p, grade) for q, p, grade in QRELS), " ")},
+    "ids under the names of texts": IDS | {"train.csv": table([HEADER, *ID_TRIPLES])},
+    "ms marco's documents": {
+        "msmarco-docs.tsv": raw((key, "http://x", "", text) for key, text in CORPUS.items()),
+        "msmarco-docs-lookup.tsv": "007\t0\t0\n",
+        "msmarco-doctrain-queries.tsv": raw(QUERIES.items()),
+        "msmarco-doctrain-qrels.tsv": raw(((q, 0, p, grade) for q, p, grade in QRELS), " "),
+    },
     "dpr": {
         "nq.json": json.dumps(
             [
@@ -131,7 +157,7 @@ def write(folder, files, saving="clean"):
 
 
 def read(path=None, split="train", **settings):
-    dataset = open_dataset(DataSettings(path=path and str(path), **settings), split)
+    dataset = open_dataset(DataSettings(path=path and str(path), **settings), Purpose(split))
     found, texts = dataset.split(split), dataset.corpus.texts
     return {
         query: (set(texts.take(found.positives.row(row))), set(texts.take(found.verified.row(row))))
@@ -152,12 +178,80 @@ def test_parquet_and_hub_data_sets(tmp_path):
     assert read(tmp_path / "train.parquet") == read(f"hf:{tmp_path}") == EXPECTED
 
 
+def test_mteb_s_shards_saved_datasets_and_workbooks(tmp_path):
+    frames = {
+        "corpus": pandas.DataFrame({"_id": list(CORPUS), "text": list(CORPUS.values())}),
+        "queries": pandas.DataFrame({"_id": list(QUERIES), "text": list(QUERIES.values())}),
+        "qrels": pandas.DataFrame(QRELS, columns=["query-id", "corpus-id", "score"]),
+    }
+    with pandas.ExcelWriter(tmp_path / "sheets.xlsx") as book:
+        for name, frame in frames.items():
+            frame.to_excel(book, sheet_name=name, index=False)
+            (tmp_path / "mteb" / name).mkdir(parents=True)
+            for shard in range(2):
+                frame[shard::2].to_parquet(tmp_path / f"mteb/{name}/train-0000{shard}-of-00002.parquet", index=False)
+    triples = pandas.DataFrame(TRIPLES, columns=HEADER)
+    with pandas.ExcelWriter(tmp_path / "one.xlsx") as book:
+        pandas.DataFrame(["Exported on Monday"]).to_excel(book, sheet_name="About")
+        triples.to_excel(book, startrow=2, startcol=1)
+    Dataset.from_pandas(triples).save_to_disk(tmp_path / "saved")
+    DatasetDict(train=Dataset.from_pandas(triples), test=Dataset.from_pandas(triples[:1])).save_to_disk(
+        tmp_path / "splits"
+    )
+    for name in ("mteb", "sheets.xlsx", "one.xlsx", "saved", "splits"):
+        assert read(tmp_path / name) == EXPECTED, name
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_squad_and_llamaindex(indent, tmp_path):
+    expected = {query: (positives, set()) for query, (positives, _) in EXPECTED.items()}
+    impossible = {"id": "x", "question": "what is not there", "answers": [], "is_impossible": True}
+    paragraphs = [{"context": p, "qas": [{"id": q, "question": q, "answers": [{"text": "is"}]}]} for q, p, _ in TRIPLES]
+    documents = {
+        "squad.json": {"data": [{"paragraphs": [*paragraphs, {"context": "Nothing is asked.", "qas": [impossible]}]}]},
+        "llama.json": {"queries": QUERIES, "corpus": CORPUS, "relevant_docs": {q: [p] for q, p, _ in ID_TRIPLES}},
+    }
+    for name, document in documents.items():
+        write(tmp_path, {name: json.dumps(document, indent=indent)})
+        assert read(tmp_path / name) == read(tmp_path / name, "test") == expected
+        assert api.inspect(tmp_path / name)["sizes"]["passages"] == (3 if name == "squad.json" else 4)
+
+
+def test_data_in_memory(model, tmp_path):
+    frame = pandas.DataFrame([(q, np.array([p]), n) for q, p, n in TRIPLES], columns=HEADER)
+    rows = [dict(zip(HEADER, triple, strict=True)) for triple in TRIPLES]
+    expected = api.evaluate(write(tmp_path, FORMATS["csv"]) / "pairs.csv", model)
+    dataset = Dataset.from_list(rows)
+    for data in (
+        frame,
+        frame.set_index("query"),
+        rows,
+        pyarrow.Table.from_pylist(rows),
+        dataset,
+        DatasetDict(test=dataset),
+    ):
+        assert api.evaluate(data, model) == expected
+    for _ in range(2):  # the same data resumes
+        api.prepare(tmp_path / "run", data=frame, model=model)
+    assert len(api.search(model, "bap", ["one passage", "another"])) == 2
+    for wrong in ([[1, 2]] * 50_000, {"query": ["a"], "positive": ["b"]}, [{"x" * 9999: "y" * 9999}] * 99):
+        with pytest.raises(api.UserError) as refusal:
+            api.evaluate(wrong, "bm25")
+        assert len(str(refusal.value)) < 400
+
+
 def test_ir_datasets(tmp_path):
     ir_datasets = pytest.importorskip("ir_datasets")
     write(tmp_path, FORMATS["ms marco"])
     files = (tmp_path / name for name in FORMATS["ms marco"])
     ir_datasets.registry.register("toy", ir_datasets.create_dataset(*map(str, files)))
     assert read("ir:toy") == EXPECTED
+    bare = collections.namedtuple("Doc", "doc_id headline abstract")
+    docs = SimpleNamespace(docs_iter=lambda: (bare(key, "", text) for key, text in CORPUS.items()), docs_handler=True)
+    ir_datasets.registry.register("bare", ir_datasets.Dataset(docs, ir_datasets.load("toy")))
+    with pytest.raises(api.UserError, match='The columns are "doc_id", "headline", "abstract"'):
+        read("ir:bare")
+    assert read("ir:bare", columns=["text=abstract"]) == EXPECTED
     with pytest.raises(api.UserError, match="Cannot load ir:none"):
         read("ir:none")
 
@@ -186,7 +280,9 @@ def test_whatever_a_spreadsheet_writes_is_read_back(tmp_path_factory, texts, del
 def test_a_stray_quote_in_a_raw_tsv_swallows_no_lines(tmp_path):
     corpus = {"1": '"An opening quote', "2": "between", "3": 'a closing one"', "4": 'a 5" nail'}
     write(tmp_path, {"collection.tsv": raw(corpus.items())})
-    assert list(open_dataset(DataSettings(path=str(tmp_path))).corpus.texts) == list(corpus.values())
+    assert list(open_dataset(DataSettings(path=str(tmp_path)), Purpose.to_search()).corpus.texts) == list(
+        corpus.values()
+    )
 
 
 def test_splits_may_reuse_a_query_id_and_grades_have_a_threshold(tmp_path):
@@ -204,13 +300,16 @@ def test_a_pair_that_quotes_a_titled_passage_is_that_passage(tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"a.csv": "frage,antwort\nwas,das\n"}, "line 1: cannot tell what these 2 columns are. Add a header"),
+        ({"a.csv": "frage,antwort\nwas,das\n"}, 'line 1: cannot tell which column is the query.* "frage", "antwort"'),
         ({"triples.tsv": raw(ID_TRIPLES)}, "--corpus and --queries"),
         ({"a.csv": "query,positive\nq,one, two\n"}, "line 2: 3 fields, where there should be 2"),
         ({"a.csv": 'query,positive\nq,"open\nr,s\n'}, "line 2: unexpected end of data"),
         ({"corpus.tsv": '1\t"a\n2\tb"\n'}, "line 1: its quote may be text"),
-        ({"a.csv": "query,passage,score\nq,p,0.83\n"}, "line 2: '0.83' is not a judgment"),
-        ({"a.jsonl": '{"input": "q", "output": "p"}\n'}, "line 1: cannot find a query and a passage"),
+        ({"a.csv": "query,passage,score\nq,p,0.83\n"}, "holds fractions.*data.label_cut"),
+        (
+            {"a.jsonl": '{"input": "q", "output": "p"}\n'},
+            'cannot tell which column is the query.* are "input", "output"',
+        ),
         ({"a.json": '[{"query": "q", "pos": ["p"]}, {"query"'}, "record 2"),
         ({"corpus.tsv": "1\ta\n", "collection.tsv": "1\ta\n"}, "could be the corpus"),
         ({"corpus.tsv": "1\ta\n", "qrels/train.tsv": "1\t1\t1\n"}, "queries.jsonl"),
@@ -221,15 +320,24 @@ def test_an_ambiguous_file_gets_its_cause_and_cure(files, message, tmp_path):
         read(write(tmp_path, files))
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
-def test_another_encoding_is_named(encoding, tmp_path):
-    (tmp_path / "a.csv").write_text("query,positive\ncafé,thé\n", encoding=encoding)
-    with pytest.raises(api.UserError, match="Save the file as UTF-8"):
-        read(tmp_path)
+@pytest.mark.parametrize(("encoding", "shown"), [("utf-16", "utf-16"), ("cp1252", "windows-1252"), ("utf-8", "utf-8")])
+def test_what_excel_saves_is_read_and_its_encoding_shown(encoding, shown, tmp_path):
+    (tmp_path / "a.txt").write_text("query\tpositive\r\noù est l'été,\tÇa coûte 5 € – à Noël\r\n", encoding=encoding)
+    assert read(tmp_path / "a.txt") == {"où est l'été,": ({"Ça coûte 5 € – à Noël"}, set())}
+    assert api.inspect(tmp_path / "a.txt")["columns"][0]["encoding"] == shown
+
+
+def test_another_encoding_or_a_mix_is_refused_until_it_is_named(tmp_path):
+    (tmp_path / "a.csv").write_text("query,positive\nкак сбросить пароль,Откройте настройки\n", encoding="cp1251")
+    (tmp_path / "b.csv").write_bytes("query,positive\nthe menu,of the café\n".encode() + b"the other,caf\xe9\n")
+    for name in ("a.csv", "b.csv"):
+        with pytest.raises(api.UserError, match=r"data\.encoding"):
+            read(tmp_path / name)
+    assert list(read(tmp_path / "a.csv", encoding="cp1251")) == ["как сбросить пароль"]
 
 
 def test_an_endless_line_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(records, "MAX_LINE", 1000)
+    monkeypatch.setattr("ance.shared.data.readers.text.MAX_LINE", 1000)
     with pytest.raises(api.UserError, match="line 2: it is longer than 1,000"):
         read(write(tmp_path, {"a.csv": "query,positive\nq," + "x" * 5000}))
 

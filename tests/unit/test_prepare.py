@@ -12,14 +12,15 @@ from toys import cli, make_model, read_jsonl, write_beir
 
 from ance import api
 from ance.api.inputs import open_dataset
-from ance.shared.data.bm25 import BM25, K1, B
+from ance.shared.data.bm25.search import BM25, K1, B
+from ance.shared.data.builder import Purpose
 from ance.shared.run.directory import Run
 from ance.shared.run.prepared import Prepared
 from ance.shared.settings.schema import DataSettings
 
 
 def dataset(folder):
-    return open_dataset(DataSettings(path=str(folder)))
+    return open_dataset(DataSettings(path=str(folder)), Purpose.to_search())
 
 
 def contents(folder):
@@ -88,9 +89,9 @@ def test_bm25_finds_text_without_spaces(tmp_path):
     [
         ("corpus.jsonl", b'{"_id": "x", "text": "cut', "corpus.jsonl, line 303: not valid JSON"),
         ("corpus.jsonl", b'{"_id": "d1", "text": "other"}', "line 303: the passage id 'd1' already"),
-        ("corpus.jsonl", b'{"_id": "x"}', "line 303: there is no 'text' field"),
-        ("queries.jsonl", '{"_id": "x", "text": "café"}'.encode("latin-1"), "line 601: this is not UTF-8"),
-        ("qrels/dev.tsv", b"q1\td1\tyes", "dev.tsv, line 62: 'yes' is not a judgment"),
+        ("corpus.jsonl", b'{"_id": "x"}', "line 303: cannot tell which column is the text"),
+        ("queries.jsonl", b'{"_id": "x", "text": "caf\0"}', "line 601: this is not utf-8"),
+        ("qrels/dev.tsv", b"q1\td1\tsort of", 'dev.tsv, line 62: "sort of" is not a label'),
         ("qrels/dev.tsv", b"q1\td1", "dev.tsv, line 62: 2 fields"),
     ],
 )

@@ -12,9 +12,7 @@ from toys import WORDS, make_model, sentences
 from ance import api
 
 TEXTS = [*sentences(8, longest=80), "Bap, BAR"]
-TEMPLATE = (
-    "{% for m in messages %}{{ 'query' if m.role == 'user' else 'passage' }} : {{ m.content }} </s>{% endfor %}"
-)
+TEMPLATE = "{% for m in messages %}{{ 'query' if m.role == 'user' else 'passage' }} : {{ m.content }} </s>{% endfor %}"
 TEMPLATE += "{% if add_generation_prompt %}<s>{% endif %}"
 
 

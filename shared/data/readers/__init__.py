@@ -1,1 +1,1 @@
-"""One small reader for each format, and the step that gives every column its role."""
+"""One small reader for each format. All give tables, and none knows what a column means."""

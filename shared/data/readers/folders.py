@@ -6,12 +6,11 @@ from pathlib import Path
 
 from ...errors import UserError
 from ...settings.schema import DataSettings
-from .files import KINDS, kind_of
+from .names import KINDS, SPLITS, is_qrels, kind_of, part_in, split_in, words_in
 
-_CORPUS = {"corpus", "collection", "passages", "psgs", "docs", "documents"}
-_QUERIES = {"queries", "topics", "questions"}
-_SPLITS = {"train": "train", "training": "train", "test": "test", "eval": "test"}
-_SPLITS |= dict.fromkeys(("dev", "val", "valid", "validation"), "dev")
+_SHARD = re.compile(r"[-_.]\d+(-of-\d+)?(?=\.)")
+_SUBFOLDERS = ("qrels/*", "data/*.parquet", "default/*.parquet", "corpus/*", "queries/*", "*/data-*.arrow")
+_METADATA = ("state.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")  # of `datasets`
 
 
 @dataclass
@@ -53,41 +52,31 @@ def is_remote(path: str) -> bool:
     return path.startswith(("hf:", "ir:"))
 
 
-def is_qrels(path: Path) -> bool:
-    return bool(re.search("qrel|judg", path.name.lower())) or path.parent.name == "qrels"
-
-
-def split_in(name: str) -> str | None:
-    return next((_SPLITS[word] for word in _words(name) if word in _SPLITS), None)
-
-
 def _scan(root: Path) -> Layout:
     layout, unnamed = Layout(), []
-    for path in sorted([*root.iterdir(), *root.glob("qrels/*"), *root.glob("data/*.parquet")]):
-        words, split = _words(path.name), split_in(path.name)
-        if (
-            not path.is_file()
-            or path.name.startswith((".", "~"))
-            or (kind_of(path) not in KINDS and not is_qrels(path))
-        ):
+    for path in sorted({*root.iterdir(), *(path for pattern in _SUBFOLDERS for path in root.glob(pattern))}):
+        is_data = kind_of(path) in KINDS or is_qrels(path)
+        if not path.is_file() or not is_data or path.name.startswith((".", "~")) or path.name in _METADATA:
             continue
-        if path.parent != root and is_qrels(path):
-            name = path.name.split(".")[0]
-            layout.examples.append((_SPLITS.get(name.lower(), name), path))
-        elif is_qrels(path) or {"triples", "pairs"}.intersection(words):
-            layout.examples.append((split, path))
-        elif _CORPUS.intersection(words):
+        folder = path.parent.name if path.parent != root else ""
+        part, split = part_in(folder) or part_in(path.name), split_in(folder) or split_in(path.name)
+        if folder == "qrels" and path.suffix != ".arrow":
+            name = _SHARD.sub("", path.name).split(".")[0]
+            layout.examples.append((SPLITS.get(name.lower(), name), path))
+        elif "lookup" in words_in(path.name) or path.name.startswith("cache-"):
+            layout.unread.append(path)
+        elif part == "corpus":
             layout.corpus.append(path)
-        elif _QUERIES.intersection(words):
-            layout.queries.append((split, path))
+        elif part or (folder and split):
+            (layout.queries if part == "queries" else layout.examples).append((split, path))
         else:
             unnamed.append((split, path))
     # Beside judgments or triples, a file that does not say what it is may be anything: a run, a licence.
-    named = [pair for pair in unnamed if pair[0] and (not layout.examples or _words(pair[1].name)[0] in _SPLITS)]
+    named = [pair for pair in unnamed if pair[0] and (not layout.examples or words_in(pair[1].name)[0] in SPLITS)]
     if not layout.examples and not named and not layout.queries:
-        named = [pair for pair in unnamed if kind_of(pair[1]) != ".txt"]
+        named = [pair for pair in unnamed if kind_of(pair[1]) != ".txt" or (len(unnamed) == 1 and not layout.corpus)]
     layout.examples += named
-    layout.unread = [path for split, path in unnamed if (split, path) not in named]
+    layout.unread += [path for split, path in unnamed if (split, path) not in named]
     if not layout.corpus and not layout.examples:
         raise UserError(
             f"{root} holds no data. Add corpus.jsonl, queries.jsonl and qrels/train.tsv, or name a file of pairs."
@@ -96,9 +85,9 @@ def _scan(root: Path) -> Layout:
 
 
 def _refuse_rivals(paths: list[Path], part: str, flag: str) -> None:
-    """Numbered pieces of one file are no rivals."""
-    if len({re.sub(r"[-_.]\d+(-of-\d+)?(?=\.)", "", path.name) for path in paths}) > 1:
-        raise UserError(f"Both {paths[0]} and {paths[-1].name} could be {part}. Remove one, or choose with {flag}.")
+    """Numbered pieces of one file are no rivals, and nor are the files in a folder called `corpus`."""
+    if len({_SHARD.sub("", path.name) for path in paths if path.parent.name != "corpus"}) > 1:
+        raise UserError(f"Both {paths[0]} and {paths[-1].name} could be {part}. Choose with {flag}.")
 
 
 def _existing(name: str) -> Path:
@@ -107,7 +96,3 @@ def _existing(name: str) -> Path:
             f"{name} does not exist. Check the path. (Hub data sets are hf:NAME, and ir_datasets' ir:NAME.)"
         )
     return Path(name)
-
-
-def _words(name: str) -> list[str]:
-    return re.findall("[a-z]+", name.lower())

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import Stemmer
 
+from ..ranking import Ranking
+from ..store import Corpus, Dataset, Split
 from .lucene import search_with_lucene
-from .ranking import Ranking
-from .store import Corpus, Dataset, Split
 
 # If bm25s finds JAX it starts it, and JAX takes three quarters of the GPU. Numba is only slow to import.
 _HIDDEN = {"jax", "numba"} - set(sys.modules)

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from ..devices.process import SUPERVISOR_VARIABLE, die_with_launcher
-from ..errors import UserError
-from ..storage.publish import scratch_beside
-from .ranking import Ranking
-from .store import Corpus, Dataset, Split
+from ...devices.process import SUPERVISOR_VARIABLE, die_with_launcher
+from ...errors import UserError
+from ...storage.publish import scratch_beside
+from ..ranking import Ranking
+from ..store import Corpus, Dataset, Split
 
 MIN_JAVA = 21
 

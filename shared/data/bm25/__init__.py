@@ -1,0 +1,1 @@
+"""BM25, for the warm start and as a baseline."""
