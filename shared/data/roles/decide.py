@@ -138,7 +138,9 @@ class _Choice:
             if column.is_numeric and column.name not in self.asked:
                 self._refuse(column, "numbers or ids, not texts", "label")
         query = next(iter(self.of("query", "query_id")))
-        is_sure = all(column.plain != "text" or column.name in self.asked for column in self.of("positive"))
+        is_sure = all(
+            (own.plain != "text" and not own.is_unspaced) or own.name in self.asked for own in self.of("positive")
+        )
         inner = [own for own in self.nested if own.name not in self.roles and self._matters(own)]
         for column in self.free + inner:
             is_answers = column.plain in ("answer", "answers") and column.is_list
