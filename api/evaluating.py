@@ -5,13 +5,13 @@ import logging
 from pathlib import Path
 
 from ..shared.data import trec
-from ..shared.data.builder import Purpose
+from ..shared.data.building.purpose import Purpose
 from ..shared.data.ranking import Ranking
 from ..shared.data.store import Dataset, Split
 from ..shared.errors import UserError
 from ..shared.metrics.calibration import Calibration
 from ..shared.metrics.measures import DEPTH, score_ranking, score_run
-from ..shared.prepare.request import with_donor_s
+from ..shared.prepare.request import with_donor_settings
 from ..shared.run.models import open_encoder, run_of
 from ..shared.settings.options import Options, gather_options, locations_of, settings_from
 from ..shared.settings.schema import Settings
@@ -38,7 +38,7 @@ def evaluate(
 ) -> dict[str, float]:
     """Metrics of `model` (a name, a folder, a run or "bm25") or of `run_file`, on a split of `data` or on `qrels`."""
     options = gather_options(data=data, corpus=corpus, queries=queries, qrels=qrels, model=model, settings=settings)
-    chosen = settings_from(with_donor_s(options))
+    chosen = settings_from(with_donor_settings(options))
     if (model is None) == (run_file is None) or not (chosen.data.path or chosen.data.qrels) or (run_file and save_run):
         raise UserError("Give --data with --model or --run-file, or give --qrels with --run-file.")
     calibration = Calibration.of(chosen.model)
@@ -47,7 +47,8 @@ def evaluate(
     used = {None: (), "bm25": ("data.bm25",)}.get(
         chosen.model.name, ("model.", "mining.shard_size", "mining.token_budget")
     )
-    refuse_unused(settings, "this `ance eval`", *READING, *used)
+    reading = (key for key in READING if key not in {"data.dev", "data.test"} - {f"data.{split or 'test'}"})
+    refuse_unused(settings, "this `ance eval`", *reading, *used)
     if run_file is not None:
         return _score_run_file(Path(run_file), chosen, split)
     with writing(save_run, locations_of(chosen)) if save_run else contextlib.nullcontext() as file:
@@ -94,7 +95,10 @@ def _score_run_file(path: Path, settings: Settings, split: str | None) -> dict[s
 
 
 def _say_what_was_trained_on(model: str, judged: Split) -> None:
-    if run := run_of(model):
-        count = judged.count_shared(Split.load(run.part("texts"), "train"))
+    trained: dict[Path, Split] = {}
+    while (run := run_of(model)) and run.root not in trained:  # a run may have started from another
+        trained[run.root], model = Split.load(run.part("texts"), "train"), run.settings().model.name or ""
+    if trained:
+        count = judged.count_shared(*trained.values())
         warning = " Its scores on those say nothing of new queries." * bool(count)
         logger.info("This model was trained on %d of these %d queries.%s", count, len(judged), warning)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..shared.data import sources
-from ..shared.data.builder import Purpose
+from ..shared.data.building.purpose import Purpose
 from ..shared.data.notes import describe_data
 from ..shared.data.store import Dataset
 from ..shared.prepare.request import donor_of

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ..shared.data.builder import Purpose
+from ..shared.data.building.purpose import Purpose
 from ..shared.data.store import Corpus, Split
-from ..shared.prepare.request import with_donor_s
+from ..shared.prepare.request import with_donor_settings
 from ..shared.settings.options import Options, gather_options, settings_from
 from ..shared.settings.usage import READING, refuse_unused
 from ..shared.storage.frames import Data
@@ -19,7 +19,9 @@ def inspect(
 ) -> dict[str, Any]:
     """Each file's columns and their roles, the sizes, a few examples, and notes of what is merged or dropped."""
     refuse_unused(settings, "`ance inspect`", *READING)
-    options = with_donor_s(gather_options(data=data, corpus=corpus, queries=queries, qrels=qrels, settings=settings))
+    options = with_donor_settings(
+        gather_options(data=data, corpus=corpus, queries=queries, qrels=qrels, settings=settings)
+    )
     dataset, meta = read_dataset(settings_from(options).data, Purpose.to_inspect())
     examples = [
         {"split": name} | _example(split, dataset.corpus, row)

@@ -8,11 +8,11 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ..shared.data.builder import Purpose
+from ..shared.data.building.purpose import Purpose
 from ..shared.data.ranking import NOTHING
 from ..shared.data.writers import FORMATS, Format, mined_rows
 from ..shared.errors import UserError
-from ..shared.prepare.request import with_donor_s
+from ..shared.prepare.request import with_donor_settings
 from ..shared.run.generation import Generation
 from ..shared.run.history import History
 from ..shared.run.models import open_encoder
@@ -34,7 +34,10 @@ def mine(
     **request: Unpack[Request],
 ) -> int:
     """Write each query's hardest `negatives` (by default `mining.depth`) as JSON Lines. Returns the number of lines."""
-    settings, given = settings_from(with_donor_s(gather_options(**request))), flatten(request.get("settings") or {})
+    settings, given = (
+        settings_from(with_donor_settings(gather_options(**request))),
+        flatten(request.get("settings") or {}),
+    )
     refuse_unused(given, "`ance mine`", *READING, *_USED)
     if format not in FORMATS or not settings.model.name:
         raise UserError(f"Mining needs a model, and one of these formats: {', '.join(FORMATS)}.")

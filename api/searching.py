@@ -11,7 +11,7 @@ import torch
 
 from ..inferencer.search.index import build_index, plain_index
 from ..inferencer.search.saved_index import read_index
-from ..shared.data.builder import Purpose
+from ..shared.data.building.purpose import Purpose
 from ..shared.data.sources import read_texts
 from ..shared.data.store import Corpus
 from ..shared.errors import UserError

@@ -21,7 +21,7 @@ from common import MINILM, TINY, hardware, print_table, read_beir, read_jsonl, t
 from ance import api
 from ance.api.inputs import open_dataset
 from ance.inferencer.search.precision import overlap
-from ance.shared.data.builder import Purpose
+from ance.shared.data.building.purpose import Purpose
 from ance.shared.devices.device import default_device
 from ance.shared.devices.ranks import Ranks
 from ance.shared.model.saved.loading import load_encoder

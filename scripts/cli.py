@@ -111,9 +111,7 @@ def _add_starting_command(name: str, action: Callable[[Path, "Request"], None]) 
     ) -> None:
         request: Request = {"data": data, "corpus": corpus, "queries": queries, "qrels": qrels, "model": model}
         request.update({"preset": preset, "config": config, "settings": _settings(set_, column)})
-        if dry_run and not config and (run / "config.toml").is_file():
-            request["config"] = run / "config.toml"
-        print(view.estimate(api.estimate(**request))) if dry_run else action(run, request)
+        print(view.estimate(api.estimate(run, **request))) if dry_run else action(run, request)
 
 
 for _action in (_run, _prepare, _trainer):
@@ -365,4 +363,18 @@ def main() -> None:
         app(prog_name="ance")
     except (UserError, CrashLoop) as error:
         print(f"ance: {harmless(str(error))}", file=sys.stderr)
+        _tell_the_inferencer(str(error))
         sys.exit(1 if isinstance(error, CrashLoop) else 2)
+    except SystemExit as ended:
+        if ended.code == 2:
+            _tell_the_inferencer("its command line is wrong.")
+        raise
+
+
+def _tell_the_inferencer(reason: str) -> None:
+    """A trainer may refuse before it has started as a service."""
+    if sys.argv[1:2] == ["trainer"] and sys.argv[2:]:
+        from ..shared.run.directory import Run
+
+        if (run := Run(sys.argv[2])).is_running("inferencer") and not run.is_running("trainer"):
+            run.leave_refusal("trainer", reason)

@@ -17,14 +17,14 @@ could have no effect on the command, or beside the other settings, is refused.
 
 # A setting stands in the first group that names it or its section. The last group to name a section takes its rest.
 _GROUPS = {
-    "The ones that people change": "train.steps train.batch_size train.lr train.negatives train.max_tokens train.patience "
-    "model.passage_tokens model.scoring mining.lag denoise.teacher data.columns seed",
+    "The ones that people change": "train.steps train.batch_size train.lr train.negatives train.max_tokens "
+    "train.patience model.passage_tokens model.scoring mining.lag denoise.teacher data.columns seed",
     "Reading data": "data.",
     "The model": "model.",
     "Drawing negatives": "mining.source train.warm_start_steps train.draw train.previous_share train.neighbour_share "
     "train.repeat_damping",
-    "Memory, speed and the machine": "train.precision train.token_budget train.activation_checkpointing mining.precision "
-    "mining.shard_size mining.token_budget machine.",
+    "Memory, speed and the machine": "train.precision train.token_budget train.activation_checkpointing "
+    "mining.precision mining.shard_size mining.token_budget machine.",
     "Refreshing, and choosing the best model": "train.checkpoint_every mining.",
     "The loss and the update": "train.",
     "False negatives": "denoise.",

@@ -1,5 +1,6 @@
 """A run's model as a folder of its own, which sentence-transformers loads."""
 
+import functools
 import logging
 from pathlib import Path
 
@@ -38,16 +39,20 @@ def export(
     if step is not None and last:
         raise UserError("Give --step or --last, not both.")
     directory, out = Run(run), Path(out).expanduser().resolve()
-    metric, meta = directory.settings().mining.metric, {}
+    metric, meta, judge = directory.settings().mining.metric, {}, _Judge(directory)
 
-    def copy_model() -> RunModel:
+    def copy_model(step: int | None) -> RunModel:
         model = model_of(directory, step, last)
         model.folder.verify().copy_to(folder)
         return model
 
     with new_folder(out, meta, model_of(directory, step, last).folder.size, last=MODULES_FILE) as folder:
-        model = directory.patiently(copy_model)  # a live run may prune it meanwhile
-        score, distribution, baseline = _scores(directory, model, folder)
+        model = directory.patiently(lambda: copy_model(step))  # a live run may prune it meanwhile
+        (score, distribution), baseline = judge(model, folder), judge.baseline()
+        if step is None and not last and judge.is_start_better_than(score):
+            for name in model.folder.files:
+                (folder / name).unlink()
+            score, distribution = judge(model := copy_model(0), folder)
         if score.max_tokens:
             shorten(folder, score.max_tokens)
         Calibration.fit(distribution, precision).save(folder)
@@ -65,31 +70,41 @@ def export(
     return out
 
 
-def _scores(run: Run, model: RunModel, folder: Path) -> tuple[Score, Distribution, Score | None]:
-    """The model's as it will be served, and the baseline. Whichever the inferencer has not measured yet is now."""
-    history, settings = History(run), run.settings()
-    state = history.state()
-    known, score, baseline = history.details(state).get(model.step, {}), model.score, state.baseline
-    if score and not score.approximate and score == state.score(model.step) and "distribution" in known:
-        distribution = Distribution(**known["distribution"])
-    else:
+class _Judge:
+    """Models' scores as they will be served. What the inferencer has not measured yet is measured now."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._settings, history = run, run.settings(), History(run)
+        self._state = history.state()
+        self._details, self._on_dev = history.details(self._state), functools.cache(self._measure)
+
+    def __call__(self, model: RunModel, folder: Path) -> tuple[Score, Distribution]:
+        known, score = self._details.get(model.step, {}), model.score
+        if score and not score.approximate and score == self._state.score(model.step) and "distribution" in known:
+            return score, Distribution(**known["distribution"])
+
         from ...inferencer.evaluate import as_served
 
-        is_cut = model.step and Prepared.open(run, verify=False).is_cut()
-        cut = _on_dev(run, folder, settings.train.max_tokens) if is_cut else None
-        score, pool = as_served(_on_dev(run, folder), cut, settings)
-        distribution = Distribution.of(pool)
-    if not baseline and state.original != "unknown":
-        start = run.part("original" if state.original == "apart" else "model")
-        baseline = Score(_on_dev(run, start).metrics, approximate=False)
-    return score, distribution, baseline
+        is_cut = model.step and Prepared.open(self._run, verify=False).is_cut()
+        cut = self._on_dev(folder, self._settings.train.max_tokens) if is_cut else None
+        score, pool = as_served(self._on_dev(folder if model.step else self._run.part("model")), cut, self._settings)
+        return score, Distribution.of(pool)
 
+    def baseline(self) -> Score | None:
+        if self._state.baseline or self._state.original == "unknown":
+            return self._state.baseline
+        start = self._run.part("original" if self._state.original == "apart" else "model")
+        return Score(self._on_dev(start).metrics, approximate=False)
 
-def _on_dev(run: Run, model: Path, max_tokens: int | None = None) -> Scored:
-    from ...inferencer.evaluate import rank
+    def is_start_better_than(self, score: Score) -> bool:
+        """In a run that has not finished, step 0 may be waiting for its turn to be scored."""
+        baseline, metric = self._state.original == "step 0" and self.baseline(), self._settings.mining.metric
+        return bool(baseline and baseline.metrics[metric] > score.metrics[metric])
 
-    data, settings = Prepared.open(run, verify=False), run.settings()
-    ranking = rank(
-        open_encoder(ModelSettings(name=str(model))).cut_at(max_tokens), data.dev, data.corpus, settings.mining
-    )
-    return score_ranking(ranking, data.dev, data.corpus, settings.data.min_grade)
+    def _measure(self, model: Path, max_tokens: int | None = None) -> Scored:
+        from ...inferencer.evaluate import rank
+
+        data, settings = Prepared.open(self._run, verify=False), self._settings
+        encoder = open_encoder(ModelSettings(name=str(model))).cut_at(max_tokens)
+        ranking = rank(encoder, data.dev, data.corpus, settings.mining)
+        return score_ranking(ranking, data.dev, data.corpus, settings.data.min_grade)

@@ -11,7 +11,8 @@ from typing import Any
 from ..errors import UserError
 from ..settings.schema import DataSettings
 from ..storage.publish import checksum_of, digest_of
-from .builder import Builder, Purpose
+from .building.builder import Builder
+from .building.purpose import Purpose
 from .readers.files import read_file
 from .readers.folders import Layout, find_layout, is_remote
 from .readers.names import is_qrels, kind_of
@@ -31,11 +32,12 @@ logger = logging.getLogger(__name__)
 def build_store(folder: Path, settings: DataSettings, purpose: Purpose) -> dict[str, Any]:
     """Read the data into `folder`. Returns the roles, the sizes, and notes of all that was merged or dropped."""
     layout, shown = find_layout(settings, purpose.holds_out), Shown()
-    with _without_cycle_collection(), contextlib.closing(Builder(folder, settings, purpose)) as builder:
+    builder = Builder(folder, settings, purpose)
+    with _without_cycle_collection(), contextlib.closing(builder.passages):
         tables = sorted(_tables(layout, settings, purpose), key=lambda table: _ORDER.index(table.part))
         has_ids = any(table.part == "queries" for table in tables)
-        context = Context(settings, has_ids, builder.has_query, builder.has_passage)
-        builder.may_quote_corpus = not has_ids or not all(
+        context = Context(settings, has_ids, builder.has_query, builder.passages.in_corpus)
+        builder.passages.may_be_quoted = not has_ids or not all(
             is_qrels(Path(own.source)) for own in tables if own.part == "examples"
         )
         for table in tables:
@@ -102,7 +104,7 @@ def _read(table: Table, builder: Builder, context: Context, shown: Shown) -> Non
     def on_roles(table: Table, roles: Roles) -> None:
         shown.add(table, roles)
         for lacking, role, has_any in (
-            ("corpus", "positive", builder.has_passage),
+            ("corpus", "positive", builder.passages.in_corpus),
             ("queries", "query", builder.has_query),
         ):
             if roles.part == "examples" and role not in roles.columns and not has_any(None):

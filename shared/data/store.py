@@ -80,10 +80,10 @@ class Split:
                 json.dumps({"itself": self.itself, "textless": self.textless})
             )
 
-    def count_shared(self, other: "Split") -> int:
-        """How many of these queries the other split has too."""
+    def count_shared(self, *others: "Split") -> int:
+        """How many of these queries another split has too."""
         own = list(map(query_key, self.texts))
-        shared = set(own).intersection(map(query_key, other.texts))
+        shared = set(own).intersection(query_key(text) for other in others for text in other.texts)
         return sum(key in shared for key in own)
 
     def __len__(self) -> int:

@@ -8,6 +8,8 @@ from typing import Any, Literal
 from ..errors import UserError
 from ..settings.schema import ModelSettings
 
+OWN_LIMIT = -1  # as a saved length: the tokenizer's, which is known only once it is loaded
+
 Role = Literal["query", "passage"]
 
 IDENTITY = "torch.nn.modules.linear.Identity"

@@ -35,7 +35,7 @@ def donor_of(settings: DataSettings) -> Run | None:
     return donor
 
 
-def with_donor_s(options: Options) -> Options:
+def with_donor_settings(options: Options) -> Options:
     """With the settings that a donor's texts were read by."""
     if not (donor := donor_of(settings_from(options).data)):
         return options
@@ -48,7 +48,7 @@ def with_donor_s(options: Options) -> Options:
 def _for_starting(run: Run, options: Options) -> Settings:
     if any(run.checkpoints.glob("step-*")):
         raise UserError(f"{run.root} has checkpoints, but its config.toml or data/ is missing. Put it back.")
-    settings = settings_from(with_donor_s(options))
+    settings = settings_from(with_donor_settings(options))
     if not settings.model.name or not (settings.data.path or settings.data.qrels):
         raise UserError(f"{run.root} is not a prepared run. Give --data and --model to start one.")
     refuse_idle(settings)
@@ -72,7 +72,7 @@ def _for_resuming(run: Run, options: Options) -> Settings:
             f"{run.root} has train.steps={stored['train.steps']}, which cannot be lowered. Start a new run instead."
         )
     if any(key.startswith("data.") for key in options):
-        donor_of(settings_from(options).data)
+        donor_of(settings_from({"data.path": stored.get("data.path"), **options}).data)
     return settings_from(stored | options)
 
 

@@ -30,7 +30,7 @@ def ensure_prepared(service: Service, options: Options, repair: bool = False) ->
     stored, origin = run.read_config()
     for what in ("data", "model"):
         if any(key in LOCATIONS and key.startswith(what) for key in options):
-            parts.origin(what)
+            parts.origins.of(what)
     if repair:
         _make(parts)
     with contextlib.suppress(UserError):  # format 1 did not keep it, and its source may be gone
@@ -46,7 +46,7 @@ def _start(service: Service, parts: Parts) -> None:
     try:
         resolved = _make(parts)
         parts.original()
-        service.run.write_config(resolved, {what: parts.origin(what) for what in ("data", "model")})
+        service.run.write_config(resolved, {what: parts.origins.of(what) for what in ("data", "model")})
     except Exception:
         service.run.remove_parts()
         raise

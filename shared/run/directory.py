@@ -127,6 +127,10 @@ class Run:
         with contextlib.suppress(OSError):
             self.data.rmdir()
 
+    def leave_refusal(self, service: ServiceName, reason: str) -> None:
+        with contextlib.suppress(OSError, UserError):
+            replace_file(self.refusal(service), reason, durable=False)
+
     def refuse_if_running(self, service: ServiceName) -> None:
         refuse_if_held(self._old_lock(service))
         refuse_if_held(self.lock(service))

@@ -35,7 +35,11 @@ def model_of(run: Run, step: int | None = None, last: bool = False) -> RunModel:
     run.settings()  # refuses what is not a run
     state = History(run).state()
     kept = {own.source_step: (run.best_model(own.source_step), own.score) for own in state.kept}
-    models = kept | {own: (run.checkpoint(own), state.score(own)) for own in state.checkpoints}
+    models = (
+        {0: (run.part("model"), state.score(0))}
+        | kept
+        | {own: (run.checkpoint(own), state.score(own)) for own in state.checkpoints}
+    )
     if step is None:
         best = policy.best(state)
         step, models = (max(state.checkpoints, default=None), models) if last else (best and best.source_step, kept)

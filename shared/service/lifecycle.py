@@ -11,7 +11,7 @@ from ..errors import DiskFull, UserError, megabytes
 from ..run.directory import Run, ServiceName
 from ..run.space import bytes_to_finish
 from ..storage.events import EventWriter
-from ..storage.publish import explaining_write_errors, replace_file
+from ..storage.publish import explaining_write_errors
 from .heartbeat import Heartbeat
 from .signals import Stop
 
@@ -61,8 +61,7 @@ class Service:
         except UserError as error:
             if isinstance(error, DiskFull):
                 error = DiskFull(error.path, error.num_bytes, self._room_needed(error.num_bytes))
-            with contextlib.suppress(OSError, UserError):
-                replace_file(self.run.refusal(self.name), str(error), durable=False)
+            self.run.leave_refusal(self.name, str(error))
             raise error from None
 
     def _room_needed(self, least: int) -> str:

@@ -35,9 +35,12 @@ def as_location(data: Data) -> str | None:
 def _records(table: Any, is_split: bool) -> Iterable[Any]:
     if hasattr(table, "to_batches"):  # Arrow
         return (row for batch in table.to_batches(4096) for row in batch.to_pylist())
-    if hasattr(table, "reset_index"):  # pandas; an index counts as a column only if it has a name
+    if hasattr(table, "reset_index") and table.ndim == 1:  # pandas
+        return _records(table.tolist(), is_split)
+    if hasattr(table, "reset_index"):  # an index counts as a column only if it has a name
         frame = table.reset_index(drop=not any(table.index.names))
-        return frame.astype(object).where(frame.notna(), None).to_dict("records") if frame.ndim == 2 else frame.tolist()
+        frame.columns = [".".join(filter(None, map(str, own))) if type(own) is tuple else own for own in frame.columns]
+        return frame.astype(object).where(frame.notna(), None).to_dict("records")
     if hasattr(table, "with_format") and hasattr(table, "iter"):  # datasets
         return (row for batch in table.with_format("arrow").iter(4096) for row in batch.to_pylist())
     if isinstance(table, list | tuple) and all(isinstance(row, dict if is_split else dict | str) for row in table):

@@ -164,9 +164,10 @@ def test_compose_passes_the_variables_on_and_binds_a_file_under_its_own_name():
     )
 
 
-@pytest.mark.parametrize("is_refused", [False, True])
-def test_the_compose_commands_run_as_plain_processes_and_fail_together(is_refused, data, model, tmp_path):
-    variables = {"DATA": str(tmp_path if is_refused else data), "MODEL": str(model), "OPTIONS": " ".join(flags(QUICK))}
+@pytest.mark.parametrize("fault", [None, "DATA", "OPTIONS"])
+def test_the_compose_commands_run_as_plain_processes_and_fail_together(fault, data, model, tmp_path):
+    variables, is_refused = {"DATA": str(data), "MODEL": str(model), "OPTIONS": " ".join(flags(QUICK))}, bool(fault)
+    variables |= {fault: {"DATA": str(tmp_path), "OPTIONS": "--model twice"}[fault]} if fault else {}
 
     def local(command):
         words = shlex.split(expanded(command, **variables))
@@ -179,6 +180,6 @@ def test_the_compose_commands_run_as_plain_processes_and_fail_together(is_refuse
     cli(*checks["trainer"], expect=1)
     reason = cli(*local(COMPOSE["trainer"]["command"]), expect=2 * is_refused)[1].rpartition("ance: ")[2]
     err = finish(inferencer, expect=2 * is_refused, timeout=30)[1]
-    assert not is_refused or reason in err
+    assert not is_refused or reason.strip() in err
     for check in checks.values():
         cli(*check, expect=int(is_refused))

@@ -43,6 +43,8 @@ def test_no_option_of_any_command_is_dropped_when_repeated():
             "prepare NEW --data DATA --model MODEL --set mining.lag=2 --set mining.max_staleness=3",
             "mining.max_staleness",
         ),
+        ("run RUN --dry-run --set train.lr=0.5", "train.lr"),
+        ("eval --data DATA --model bm25 --set data.dev=DATA/qrels/dev.tsv", "data.dev"),
         ("eval --data DATA --model MODEL --set train.lr=1", "train.lr"),
         ("eval --data DATA --model MODEL --set data.bm25=pyserini", "data.bm25"),
         ("eval --data DATA --model bm25 --set model.pooling=cls", "model.pooling"),
@@ -61,6 +63,11 @@ def test_an_option_without_effect_is_refused(line, named, finished, data, model,
     for name, path in places.items():
         line = line.replace(name, str(path))
     assert named in cli(*line.split(), expect=2)[1] and not (tmp_path / "new").exists()
+
+
+def test_a_run_that_shares_another_s_data_takes_no_other_when_resumed(prepare, finished, data):
+    with pytest.raises(api.UserError, match=r"data\.corpus"):
+        api.prepare(prepare(data=finished), corpus=data / "corpus.jsonl")
 
 
 def test_a_setting_that_replaces_an_earlier_one_says_so(data):

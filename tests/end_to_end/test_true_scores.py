@@ -8,6 +8,7 @@ from sentence_transformers import SentenceTransformer
 from toys import QUICK, WORDS, cli, read_jsonl, sentences, train, write_beir, write_jsonl
 
 from ance import api
+from ance.shared.storage.publish import Published
 
 METRIC = "nDCG@10"
 IDLE = QUICK | {"train.steps": 12, "train.checkpoint_every": 6, "train.warm_start_steps": 0, "train.lr": 1e-7}
@@ -48,6 +49,17 @@ def test_export_says_which_step_it_hands_over(retriever, data, finished, tmp_pat
     err = cli("export", ruined, tmp_path / "ruined")[1]
     assert "step 0" in err and "no better than the starting model" in err and "no training" in err
     assert "worse than the starting model" in cli("export", ruined, tmp_path / "last", "--last")[1]
+
+
+def test_a_run_that_stopped_before_step_0_was_scored_still_exports_nothing_worse(retriever, data, tmp_path):
+    run = train(tmp_path / "run", data=data, model=retriever, settings=IDLE | {"train.lr": 1.0})
+    shutil.rmtree(run / "best/step-0")
+    for result in run.glob("scores/result-*"):
+        if Published.open(result).meta["source_step"] == 0:
+            shutil.rmtree(result)
+    assert api.status(run)["best"]["step"] and not api.status(run)["baseline"]
+    for name, step in (("best", None), ("first", 0)):
+        assert on_dev(data, api.export(run, tmp_path / name, step=step)) == pytest.approx(on_dev(data, retriever))
 
 
 @pytest.mark.parametrize(("where", "length"), [("end", 512), ("start", 256)])
@@ -102,7 +114,9 @@ def test_dev_and_test_queries_leave_training_however_they_are_typed(prepare, mod
 def test_eval_says_how_many_of_its_queries_were_trained_on(finished, data, tmp_path):
     texts = [row["text"].upper() for row in read_jsonl(data / "queries.jsonl")[478:483]]
     pairs = write_jsonl(tmp_path / "pairs.jsonl", [{"query": text, "positive": text} for text in texts])
-    for model in (finished, finished / "checkpoints/step-300"):
+    others = [{"query": word, "positive": word} for word in WORDS[:20]]
+    later = train(tmp_path / "later", data=others, model=finished, settings=IDLE)
+    for model in (finished, finished / "checkpoints/step-300", later):
         assert "trained on 2 of these 5 queries" in cli("eval", "--data", pairs, "--model", model)[1]
 
 
@@ -124,6 +138,13 @@ def test_a_query_does_not_find_itself_but_may_find_a_namesake(same_text, expecte
         api.evaluate(data, run_file=tmp_path / "theirs.txt"),
     ]
     assert [score[METRIC] for score in scores] == pytest.approx([expected] * 3, abs=1e-4)
+
+
+def test_nor_does_a_query_that_is_its_passage_s_title(tmp_path):
+    data = write_beir(tmp_path, {}, {"1": "bap bar"}, {"test": [("1", "2", 1)]})
+    rows = [("1", "bap bar", "bap"), ("2", "", "bap bar bas bat bav"), ("3", "", "dip")]
+    write_jsonl(data / "corpus.jsonl", [{"_id": key, "title": title, "text": text} for key, title, text in rows])
+    assert api.evaluate(data, "bm25")[METRIC] == 1
 
 
 def test_one_ranking_gets_one_score_where_judgments_dangle(model, tmp_path):

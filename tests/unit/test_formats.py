@@ -20,7 +20,7 @@ from toys import cli, write_beir
 
 from ance import api
 from ance.api.inputs import open_dataset
-from ance.shared.data.builder import Purpose
+from ance.shared.data.building.purpose import Purpose
 from ance.shared.run.directory import Run
 from ance.shared.run.generation import Generation
 from ance.shared.run.prepared import Prepared

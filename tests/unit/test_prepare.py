@@ -13,7 +13,7 @@ from toys import cli, make_model, read_jsonl, write_beir
 from ance import api
 from ance.api.inputs import open_dataset
 from ance.shared.data.bm25.search import BM25, K1, B
-from ance.shared.data.builder import Purpose
+from ance.shared.data.building.purpose import Purpose
 from ance.shared.run.directory import Run
 from ance.shared.run.prepared import Prepared
 from ance.shared.settings.schema import DataSettings

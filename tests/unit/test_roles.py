@@ -70,6 +70,21 @@ def test_labels_under_their_usual_names_and_in_their_usual_spellings(kind, tmp_p
             "other",
             {"columns": ["negative=other"]},
         ),
+        (labelled("source", "gold", "bm25"), "source", None),
+        (labelled("similarity", "90%", "1%"), "similarity", None),
+        ([*labelled("similarity", 0.9, 0.1), labelled("similarity", "NA", 0)[0]], "similarity", None),
+        (labelled("label", 2, 0, negative="Something else altogether."), "label", None),
+        (labelled("meta", {"label": 1}, {"label": 0}), "meta.label", {"columns": ["label=meta.label"]}),
+        ([{"query": Q[n], "passage": P[n], "on_topic": n % 2} for n in range(6)], "on_topic", None),
+        ([{"query": Q[n], "answer": P[n], "thumbs": ("up", "down")[n % 2]} for n in range(6)], "thumbs", None),
+        ([{"query": Q[n], "answer": P[n], "set": ("train", "spare", "rest")[n % 3]} for n in range(6)], "set", None),
+        ([{"query": Q[n], "passages": [P[n], P[n - 1]], "gold_index": 0} for n in range(6)], "gold_index", None),
+        ([{"question": Q[n], "body": f"Hello. {Q[n] * 5}", "answer": P[n]} for n in range(6)], "answer", None),
+        (
+            [{"query": Q[n], "passages": {"passage_text": [P[n], P[n - 1]], "is_selected": [1, 0]}} for n in range(6)],
+            "passages.is_selected",
+            {"columns": ["label=passages.is_selected"]},
+        ),
         (
             [
                 {"query": Q[n], "passages": [{"text": P[n - k], "is_selected": 1 - k} for k in range(2)]}
@@ -91,9 +106,45 @@ def test_a_column_that_could_change_the_meaning_is_named_with_its_option(rows, c
 
 def test_a_label_that_first_appears_late_is_not_missed(tmp_path):
     pairs = [{"query": f"query {n}", "passage": f"passage {n}"} for n in range(2000)]
-    for rows in ([*pairs, pairs[0] | {"label": 0}], [row | {"ok": None} for row in pairs] + [pairs[0] | {"ok": 0}]):
+    late = [[row | {"ok": usual} for row in pairs] + [pairs[0] | {"ok": odd}] for usual, odd in ((None, 0), ("a", "b"))]
+    for rows in ([*pairs, pairs[0] | {"label": 0}], *late):
         with pytest.raises(api.UserError, match="line 2001"):
             read(saved(tmp_path, rows, "jsonl"))
+
+
+def test_one_label_does_not_stand_for_a_list(tmp_path):
+    with pytest.raises(api.UserError, match="a label for each of 2 passages"):
+        read(saved(tmp_path, [{"query": Q[n], "passages": [P[n], P[n - 1]], "label": 1} for n in range(6)], "jsonl"))
+
+
+def test_fields_within_columns_take_any_role(tmp_path):
+    rows = [{"in": {"q": Q[n], "split": "train" if n else "dev"}, "out": [{"a": P[n]}, None]} for n in range(6)]
+    columns = ["query=in.q", "split=in.split", "positive=out.a"]
+    sizes = api.inspect(saved(tmp_path, rows, "jsonl"), settings={"data.columns": columns})["sizes"]
+    assert sizes == {"passages": 6, "train queries": 5, "dev queries": 1}
+
+
+def test_tables_as_pandas_excel_and_cat_leave_them(tmp_path):
+    frame = pandas.DataFrame(labelled("label", 1, 0))
+    frame.to_json(tmp_path / "columns.json")
+    frame.set_index(["query", "passage"]).to_excel(tmp_path / "merged.xlsx", sheet_name="Questions")
+    (tmp_path / "joined.csv").write_text(frame[:6].to_csv(index=False) + frame.iloc[6:, ::-1].to_csv(index=False))
+    cells = [{"query": Q[n], "pos": np.array([{"text": P[n]}] * 2), "neg": [P[n - 1], None]} for n in range(6)]
+    (tmp_path / "folder").mkdir()
+    frame.to_csv(tmp_path / "folder/train_questions.csv", index=False)
+    for name in ("columns.json", "merged.xlsx", "joined.csv", "folder", saved(tmp_path, cells)):
+        assert read(tmp_path / name) == RIGHT, name
+    layered = frame.set_axis(pandas.MultiIndex.from_product([frame.columns, [""]]), axis=1)
+    assert api.inspect(layered)["sizes"] == api.inspect(frame)["sizes"]
+    assert api.inspect(pandas.Series(P))["sizes"] == {"passages": 6}
+
+
+def test_files_of_judgments_keep_their_splits_under_longer_names(tmp_path):
+    files = {"corpus.tsv": raw(enumerate(P)), "queries.tsv": raw(enumerate(Q))}
+    for name, rows in (("qrels.train.tsv", range(3)), ("dev_qrels.tsv", [3]), ("qrels_test.tsv", [4, 5])):
+        files[f"qrels/{name}"] = raw((n, n, 1) for n in rows)
+    sizes = {"passages": 6, "train queries": 3, "dev queries": 1, "test queries": 2}
+    assert api.inspect(write(tmp_path, files))["sizes"] == sizes
 
 
 def test_any_file_can_be_mapped_and_the_roles_are_shown(tmp_path):

@@ -81,6 +81,11 @@ def test_a_truncated_width(model, same_vectors, tmp_path):
     assert same_vectors(saved(model, tmp_path / "theirs", truncate_dim=8)).encode(TEXTS).shape[1] == 8
 
 
+def test_a_length_for_documents_alone_does_not_cut_queries(model, same_vectors, tmp_path):
+    edit(saved(model, tmp_path / "theirs") / "sentence_bert_config.json", document_length=6)
+    same_vectors(tmp_path / "theirs")
+
+
 def test_a_default_prompt_is_not_the_document_s_and_other_prompts_are_kept(model, same_vectors, tmp_path):
     prompts = {"query": "query: ", "document": "", "search_query": "bap "}
     again = same_vectors(saved(model, tmp_path / "theirs", prompts=prompts, default_prompt_name="query"))

@@ -1,4 +1,4 @@
-"""JSON documents that hold a whole data set: SQuAD's, and LlamaIndex's for fine-tuning."""
+"""JSON documents that hold a whole data set: SQuAD's, LlamaIndex's for fine-tuning, and pandas'."""
 
 from collections.abc import Iterable
 
@@ -17,6 +17,10 @@ def tables_in(document: Record, source: str, encoding: str) -> list[Table]:
             and all(isinstance(article, dict) and "paragraphs" in article for article in data)
         ):
             parts = _squad(data)
+        elif _is_by_column(document):
+            rows = {key: None for column in document.values() for key in column}
+            records = ({name: column.get(key) for name, column in document.items()} for key in rows)
+            return [Table(source, "record", enumerate(records, 1), encoding=encoding)]
         else:
             return [Table(source, "record", [(1, document)], encoding=encoding)]
     except (KeyError, TypeError, AttributeError) as error:
@@ -24,6 +28,11 @@ def tables_in(document: Record, source: str, encoding: str) -> list[Table]:
             f"{source} starts as SQuAD's or LlamaIndex's JSON does, but goes on otherwise ({error!r:.60})."
         ) from None
     return [Table(source, "record", enumerate(rows, 1), encoding=encoding, part=part) for part, rows in parts.items()]
+
+
+def _is_by_column(document: Record) -> bool:
+    """As pandas writes a table by default."""
+    return all(isinstance(column, dict) and all(map(str.isdigit, column)) for column in document.values())
 
 
 def _llama_index(document: Record) -> dict[Part, Iterable[Record]]:

@@ -37,9 +37,12 @@ def read_file(path: Path, hints: Hints, may_be_lines: bool = False) -> list[Tabl
 
 def _sheets(path: Path, sheets: dict[str, Table]) -> list[Table]:
     """Those whose names give their part, as files' names do in a folder; or else the only one that holds a table."""
-    chosen = {name: sheet for name, sheet in sheets.items() if len(sheets) > 1 and (part_in(name) or split_in(name))}
+    parts = {name: part_in(name) for name in sheets}
+    if "corpus" not in parts.values() and "examples" not in parts.values():  # "Questions" then holds the answers too
+        parts = dict.fromkeys(sheets)
+    chosen = {name: sheet for name, sheet in sheets.items() if len(sheets) > 1 and (parts[name] or split_in(name))}
     unnamed = {name: sheet for name, sheet in sheets.items() if name not in chosen}
-    if not any(part_in(name) in (None, "examples") for name in chosen):
+    if not any(parts[name] in (None, "examples") for name in chosen):
         tables = {name: sheet for name, sheet in unnamed.items() if sheet.has_header} or ({} if chosen else unnamed)
         if len(tables) > 1:
             raise UserError(
@@ -51,4 +54,4 @@ def _sheets(path: Path, sheets: dict[str, Table]) -> list[Table]:
         logger.info("%s: sheets not read: %.200s.", path, ", ".join(unread))
     if len(sheets) == 1:
         return list(chosen.values())
-    return [replace(sheet, part=part_in(name), split=split_in(name)) for name, sheet in chosen.items()]
+    return [replace(sheet, part=parts[name], split=split_in(name)) for name, sheet in chosen.items()]

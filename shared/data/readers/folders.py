@@ -61,7 +61,7 @@ def _scan(root: Path) -> Layout:
         folder = path.parent.name if path.parent != root else ""
         part, split = part_in(folder) or part_in(path.name), split_in(folder) or split_in(path.name)
         if folder == "qrels" and path.suffix != ".arrow":
-            name = _SHARD.sub("", path.name).split(".")[0]
+            name = re.sub(r"(?i)^qrels?[-_.](?=.+\.)|[-_]qrels?(?=\.)", "", _SHARD.sub("", path.name)).split(".")[0]
             layout.examples.append((SPLITS.get(name.lower(), name), path))
         elif "lookup" in words_in(path.name) or path.name.startswith("cache-"):
             layout.unread.append(path)
@@ -71,6 +71,8 @@ def _scan(root: Path) -> Layout:
             (layout.queries if part == "queries" else layout.examples).append((split, path))
         else:
             unnamed.append((split, path))
+    if not layout.corpus and not layout.examples and not unnamed:  # train_questions.csv then holds the answers too
+        layout.examples, layout.queries = layout.queries, []
     # Beside judgments or triples, a file that does not say what it is may be anything: a run, a licence.
     named = [pair for pair in unnamed if pair[0] and (not layout.examples or words_in(pair[1].name)[0] in SPLITS)]
     if not layout.examples and not named and not layout.queries:

@@ -35,7 +35,11 @@ def records(source: str, unit: str, rows: Iterable[tuple[int, list[str]]], has_h
     else:
         return
     width, least = len(names), len(names) if not has_header else max(n for n, c in enumerate(cells, 1) if c.strip())
+    header = set(cells) if has_header else set()
     for number, cells in rows:
+        if cells[0] in header and set(cells) == header:  # files that were joined end to end
+            names = _names(f"{source}, {unit} {number}", cells, hints)
+            continue
         if len(cells) != width:
             if len(cells) < least or any(cells[width:]):
                 raise UserError(

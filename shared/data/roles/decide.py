@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ...settings.schema import DataSettings
 from ..readers.table import BadRecord, Part, Record, Table, plain_name
@@ -28,7 +29,8 @@ class Roles:
     columns: dict[str, list[str]]  # by role
     unused: list[str]
     lists_as_text: list[str]
-    blank: list[str]  # unused, and empty so far
+    fields: list[str]  # used, and within another column
+    constant: dict[str, Any]  # unused, with the one value that each has had so far; None if it is empty
 
     def one(self, role: str) -> str | None:
         return next(iter(self.columns.get(role, ())), None)
@@ -63,8 +65,14 @@ def decide(part: Part, table: Table, records: list[Record], context: Context) ->
         by_role.setdefault(role, []).append(name)
     by_role.pop("ignore", None)
     written = [own.name for own in choice.columns if own.has_lists_as_text and part == "examples" and own not in unused]
-    blank = [own.name for own in choice.free if not own.items and part == "examples"]
-    return Roles(part, by_role, [own.name for own in unused], written, blank)
+    fields = [own.name for own in choice.nested if choice.roles.get(own.name, "ignore") != "ignore"]
+    within = {name.rpartition(".")[0] for name in fields}
+    constant = {
+        own.name: next(iter(own.items), None)
+        for own in choice.free
+        if part == "examples" and (not own.items or all(cell == own.items[0] for cell in own.cells))
+    }
+    return Roles(part, by_role, [own.name for own in unused if own.name not in within], written, fields, constant)
 
 
 def holds_examples(table: Table, records: list[Record], context: Context) -> bool:
@@ -98,7 +106,11 @@ class _Choice:
 
     @property
     def free(self) -> list[Column]:
-        return [column for column in self.columns if column.name not in self.roles]
+        """Those without a role, of their own or for the passages within them."""
+        used = {
+            own.name.rpartition(".")[0] for own in self.nested if self.roles.get(own.name) in ("positive", "negative")
+        }
+        return [column for column in self.columns if column.name not in self.roles and column.name not in used]
 
     def of(self, *roles: str) -> list[Column]:
         return [column for column in self.columns + self.nested if self.roles.get(column.name) in roles]
@@ -141,10 +153,13 @@ class _Choice:
         is_sure = all(
             (own.plain != "text" and not own.is_unspaced) or own.name in self.asked for own in self.of("positive")
         )
+        is_judged = any(self.of("label", "negative", "negative_id")) or all(
+            own.stem in names.POSITIVES + names.POSITIVE_IDS for own in passages
+        )
         inner = [own for own in self.nested if own.name not in self.roles and self._matters(own)]
         for column in self.free + inner:
             is_answers = column.plain in ("answer", "answers") and column.is_list
-            if not is_answers and (doubt := doubt_about(column, query, passages, is_sure)):
+            if not is_answers and (doubt := doubt_about(column, query, passages, is_sure, is_judged)):
                 self._refuse(column, *doubt)
 
     def _take_passages(self) -> None:
@@ -181,12 +196,11 @@ class _Choice:
             self.take("label", names.POSITIVE_SCORES)
         self.take("negative_scores", names.NEGATIVE_SCORES)
         for column in self.free:  # beside negatives or a label, a score is a teacher's and not a judgment
-            is_named = column.plain in (*names.SCORE, *("label", "labels") * has_negatives)
+            is_named = column.plain in (*names.SCORE, *("label", "labels") * (has_negatives and _has_fractions(column)))
             if is_named and (self.of("label") or not column.is_binary) and (has_negatives or self.of("label")):
                 self.roles[column.name] = "scores" if column.is_list and not self.of("scores") else "ignore"
         for column in self.of("label"):
-            is_fraction = any((as_number(item) or 0) % 1 for item in column.items)
-            if is_fraction and self.context.settings.label_cut is None:
+            if _has_fractions(column) and self.context.settings.label_cut is None:
                 raise BadRecord(
                     f"{quoted(column.name)} holds fractions. Say from where a passage is relevant, with --set "
                     f"data.label_cut=0.5, or give {_option('ignore', column)} if all are"
@@ -208,8 +222,10 @@ class _Choice:
         self.roles |= {column.name: "ignore" for column in self.free if column.plain == "title"}
 
     def _matters(self, inner: Column) -> bool:
-        """A record within a passage's column has fields of its own. A score is no label under `positive_ctxs`."""
+        """A record within a column has fields of its own. A score is no label under `positive_ctxs`."""
         outer = next(column for column in self.columns if inner.name.startswith(f"{column.name}."))
+        if outer.name not in self.roles:
+            return True
         key = plain_name(inner.name[len(outer.name) :])
         is_stated = outer.stem in names.POSITIVES + names.NEGATIVES or self.of("label")
         is_own = key in (*names.OWN_ID, *names.PASSAGE_ID, *names.PASSAGE, "title") or (
@@ -226,6 +242,8 @@ class _Choice:
 
     def _refuse_for_lack(self, *roles: str) -> None:
         what, example = " and the ".join(roles), " ".join(f"--column {role}=NAME" for role in roles)
+        if self.part == "corpus" and not self.table.part and not self.context.wants_one_text:
+            example += " for passages, or --column query=NAME --column positive=NAME for pairs"
         if self.table.has_header:
             raise BadRecord(f"cannot tell which column is the {what}. Give {example}. {self._found()}")
         ids = " For ids, give --corpus and --queries as well." * (self.part == "examples" and not self.context.has_ids)
@@ -242,6 +260,10 @@ class _Choice:
 
 def _option(role: str, column: Column) -> str:
     return f"--column {shlex.quote(f'{role}={column.name[:80]}')}"
+
+
+def _has_fractions(column: Column) -> bool:
+    return any((as_number(item) or 0) % 1 for item in column.items)
 
 
 def _is_reworded(title: Column, query: Column) -> bool:

@@ -10,10 +10,11 @@ from typing import Any
 
 from ...errors import UserError
 from ...settings.schema import DataSettings
-from ..builder import Builder
+from ..building.builder import Builder
 from ..readers.table import BadRecord, Part, Record, Table, plain_name
 from . import vocabulary as names
 from .decide import Context, Roles, decide, holds_examples
+from .sample import field_of
 from .values import as_grade, as_id, as_list, as_number, as_split, as_text, is_blank, is_conversation, quoted
 
 _SAMPLE_SIZE = 300
@@ -27,7 +28,7 @@ def with_roles(
     head = list(itertools.islice(rows, _SAMPLE_SIZE))
     for number, record in itertools.chain(head, rows):
         roles = known.get(keys := tuple(record))
-        if roles is None or (roles.blank and not all(is_blank(record[name]) for name in roles.blank)):
+        if roles is None or (roles.constant and _has_news(record, roles.constant)):
             sample = [other for _, other in head if other is not record and tuple(other) == keys]
             sample.insert(0, record)
             try:
@@ -39,7 +40,14 @@ def with_roles(
             show(table, roles)
         for name in roles.lists_as_text:
             record[name] = as_list(record[name])
+        for name in roles.fields:
+            outer, _, key = name.rpartition(".")
+            record[name] = field_of(as_list(record[outer]), key)
         yield number, record, roles
+
+
+def _has_news(record: Record, constant: dict[str, Any]) -> bool:
+    return any(record[name] != value and not is_blank(record[name]) for name, value in constant.items())
 
 
 def _check_alike(roles: Roles, first: Roles) -> None:
@@ -66,7 +74,7 @@ def follower(
     def add_passage(record: Record) -> None:
         name = record[image] if image else None
         picture = str(folder / name) if isinstance(name, str) and name.strip() else ""
-        builder.add_passage(as_id(record[key]) if key else None, *passage_in(record, text or "", title), picture)
+        builder.passages.add(as_id(record[key]) if key else None, *passage_in(record, text or "", title), picture)
 
     def add_query(record: Record) -> None:
         query = builder.add_query(split, as_id(record[key or ""]), as_text(record[text or ""]))
@@ -103,16 +111,17 @@ class _Examples:
             else None
         )
         split = as_split(record[self._own_split]) if self._own_split else self._split or builder.split_for(query)
-        if self._query:
-            query = builder.add_query(split, query, as_text(record[self._query]))
-        assert query
         positives = self._passages(record, self._positives, self._own_id, self._title)
+        negatives = self._passages(record, self._negatives) if self._negatives else []
+        if self._query and (text := as_text(record[self._query])):
+            query = builder.add_query(split, query, text)
+        if not query:
+            return builder.notes.add_here("examples without a query, dropped")
         if not self._label:
             builder.judge(split, query, positives, builder.min_grade)
         else:
             for passage, label in self._labelled(positives, record):
                 builder.judge(split, query, [passage], as_grade(label, builder.min_grade, self._settings.label_cut))
-        negatives = self._passages(record, self._negatives) if self._negatives else []
         builder.judge(split, query, negatives, 0)
         for role, name in self._scores.items():
             passages = {"positive_scores": positives, "negative_scores": negatives}.get(role, positives + negatives)
@@ -121,12 +130,14 @@ class _Examples:
             builder.add_answers(split, query, list(map(as_text, record["answers"])))
 
     def _labelled(self, passages: list[str | None], record: Record) -> Iterator[tuple[str | None, Any]]:
-        labels = _field(record, self._label or "")
-        if isinstance(labels, list) and len(labels) != len(passages):
+        labels = record[self._label or ""]
+        labels = labels if isinstance(labels, list) else [labels] * bool(passages)
+        if len(labels) != len(passages):
             raise BadRecord(
-                f"{quoted(self._label)} has {len(labels)} labels for {len(passages)} passages. Give each one"
+                f"{quoted(self._label)} should hold a list with a label for each of {len(passages)} passages, and has "
+                f"{len(labels)}. Give each one"
             )
-        return zip(passages, labels if isinstance(labels, list) else itertools.repeat(labels), strict=False)
+        return zip(passages, labels, strict=True)
 
     def _passages(
         self, record: Record, columns: list[tuple[str, bool]], key: str | None = None, title: str | None = None
@@ -134,13 +145,13 @@ class _Examples:
         """Their ids, with None in the place of an empty one, so that labels and scores stay in step."""
         found = []
         for name, is_text in columns:
-            value = record[name] if name in record else _field(record, name)
+            value = record[name]
             if not is_text:
                 found += (None if is_blank(item) else as_id(item) for item in _listed(value))
             elif isinstance(value, list | dict) and not (value and is_conversation(value)):
                 found += map(self._item, _listed(value))
             else:
-                found.append(self._passage(record if name in record else {name: value}, key, name, title))
+                found.append(self._passage(record, key, name, title))
         return found
 
     def _item(self, item: Any) -> str | None:
@@ -153,23 +164,13 @@ class _Examples:
     def _passage(self, record: Record, key: str | None, text: str | None, title: str | None) -> str | None:
         passage = as_id(record[key]) if key and not is_blank(record[key]) else None
         whole = passage_in(record, text, title)[0] if text else ""
-        return self._builder.find_or_add_passage(passage, whole) if whole else passage
+        return self._builder.passages.find_or_add(passage, whole) if whole else passage
 
 
 def _listed(value: Any) -> list[Any]:
+    if isinstance(value, dict) and value and all(isinstance(own, list) for own in value.values()):  # as `datasets` does
+        return [dict(zip(value, row, strict=True)) for row in itertools.zip_longest(*value.values())]
     return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def _field(record: Record, name: str) -> Any:
-    """A column, or `column.field` of the record or the records within it."""
-    if name in record:
-        return record[name]
-    outer, _, key = name.rpartition(".")
-    return (
-        record[outer].get(key)
-        if isinstance(record[outer], dict)
-        else [item.get(key) for item in _listed(record[outer])]
-    )
 
 
 @lru_cache(maxsize=256)

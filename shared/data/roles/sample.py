@@ -63,9 +63,15 @@ class Column:
 
     def fields(self) -> list["Column"]:
         """Those of the records within it, as `column.field`."""
-        inner = [item for item in self.items if isinstance(item, dict)]
-        keys = {key: None for item in inner for key in item}
-        return [Column(f"{self.name}.{key}", [item.get(key) for item in inner]) for key in keys]
+        keys = {key: None for item in self.items if isinstance(item, dict) for key in item}
+        return [Column(f"{self.name}.{key}", [field_of(cell, key) for cell in self.cells]) for key in keys]
+
+
+def field_of(cell: Any, key: str) -> Any:
+    """Of a record, or of each in a list."""
+    if isinstance(cell, list):
+        return [field_of(item, key) for item in cell]
+    return cell.get(key) if isinstance(cell, dict) else None
 
 
 def columns_of(records: list[Record]) -> list[Column]:

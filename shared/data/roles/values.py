@@ -13,7 +13,7 @@ from ..readers.table import BadRecord
 TRUTHS: dict[str, bool] = dict.fromkeys(("true", "yes", "y", "relevant", "positive"), True)
 TRUTHS |= dict.fromkeys(("false", "no", "n", "irrelevant", "not relevant", "negative"), False)
 
-_ITEM = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*|True|False)"""
+_ITEM = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*|True|False|None|nan)"""
 _FLAT_LIST = re.compile(rf"\[\s*(?:{_ITEM}(?:\s*,\s*|\s+|(?=\])))*+\]", re.DOTALL)
 
 
@@ -86,8 +86,8 @@ def as_split(value: Any) -> str:
 
 
 def as_list(value: Any) -> Any:
-    """A list that pandas wrote into a cell, as JSON, Python or NumPy spells it. Anything else stays as it is."""
-    if not isinstance(value, str) or not (text := value.strip()).startswith("[") or not text.endswith("]"):
+    """A list or a record that pandas wrote into a cell, as JSON, Python or NumPy spells it. All else stays as it is."""
+    if not isinstance(value, str) or (text := value.strip())[:1] + text[-1:] not in ("[]", "{}"):
         return value
     try:
         return json.loads(text)
@@ -95,7 +95,8 @@ def as_list(value: Any) -> Any:
         pass
     try:
         if _FLAT_LIST.fullmatch(text):  # NumPy leaves the commas out, and Python would join such strings
-            return [ast.literal_eval(item) for item in re.findall(_ITEM, text, re.DOTALL)]
-        return ast.literal_eval(text) if text[1:].lstrip().startswith(("{", "[")) else value
+            return [None if item == "nan" else ast.literal_eval(item) for item in re.findall(_ITEM, text, re.DOTALL)]
+        is_nested = re.match(r"\{'|\[\s*[\[{]", text)
+        return ast.literal_eval(re.sub(r"\}\s*\n\s*\{", "}, {", text)) if is_nested else value
     except (ValueError, SyntaxError, RecursionError, MemoryError):
         return value

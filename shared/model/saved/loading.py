@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ...errors import UserError
 from ...settings.schema import ModelSettings
 from ..encoder import Encoder
-from ..recipe import AS_SETTINGS, Module, Recipe, with_settings
+from ..recipe import AS_SETTINGS, OWN_LIMIT, Module, Recipe, with_settings
 from ..tokenizer import Tokenizer
 from .hub import locate, verify
 from .layout import WEIGHTS
@@ -137,7 +137,8 @@ def _completed(recipe: Recipe, settings: ModelSettings, transformer: Any, pretra
     limit, is_late = min(hard_limit, cap or hard_limit), recipe.scoring == "late"
     passage_tokens = settings.passage_tokens or min(recipe.passage_tokens or pretrained.model_max_length, limit)
     usual = 32 if is_late and recipe.is_pylate else passage_tokens
-    query_tokens = settings.query_tokens or (min(recipe.query_tokens, limit) if recipe.query_tokens else usual)
+    saved = pretrained.model_max_length if recipe.query_tokens == OWN_LIMIT else recipe.query_tokens
+    query_tokens = settings.query_tokens or (min(saved, limit) if saved else usual)
     is_decoder = any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in config.architectures or ())
     is_causal = is_decoder and getattr(config, "is_causal", True)
     pooling = () if is_late else recipe.pooling or ("lasttoken" if is_causal else "mean",)

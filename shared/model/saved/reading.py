@@ -11,7 +11,7 @@ from typing import Any
 
 from ...errors import UserError
 from ...storage.publish import FORMAT, check_format
-from ..recipe import IDENTITY, Chat, ColBERT, Module, Recipe
+from ..recipe import IDENTITY, OWN_LIMIT, Chat, ColBERT, Module, Recipe
 from .layout import FORWARD, MODEL_FILE, MODULES_FILE, POOLING_FLAGS, ROUTER_FILE, TEXT_FILE
 
 _HEAD_KEYS = {
@@ -208,7 +208,7 @@ def _read_transformer(module: Module) -> Recipe:
             tokenizer_options=tokenizer,
             chat=chat,
             lower_case=text.take("do_lower_case", default=False),
-            query_tokens=forced or lengths[0] or (limit if lengths[1] else None),
+            query_tokens=forced or lengths[0] or (limit or OWN_LIMIT if lengths[1] else None),
             passage_tokens=forced or lengths[1] or limit,
         )
         with text.within("query_expansion") as expansion:

@@ -1,88 +1,34 @@
-"""Collects passages, queries and judgments from any reader, checks them and writes the store.
+"""Collects queries and judgments from any reader, checks them, and writes the splits."""
 
-Passages stream to disk; only their ids and a hash of each text stay in memory.
-"""
-
-import contextlib
-from array import array
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-import xxhash
-
-from ..errors import UserError
-from ..settings.schema import DataSettings
-from ..storage.pairs import PairTable
-from ..storage.ragged import Ragged, RaggedWriter, Strings, save_array
-from .notes import Notes, brief
-from .readers.table import BadRecord
-from .store import Split, query_key
+from ...errors import UserError
+from ...settings.schema import DataSettings
+from ...storage.pairs import PairTable
+from ...storage.ragged import Ragged, Strings
+from ..notes import Notes, brief
+from ..readers.table import BadRecord
+from ..store import Split, query_key
+from .passages import Passages, hash_of, made_up_id
+from .purpose import Purpose
 
 MAX_HELD_OUT = 1000
-_BUFFER = 4096
-
-
-@dataclass(frozen=True)
-class Purpose:
-    """What data is read for. By default, to evaluate on `split`."""
-
-    split: str  # that of the examples which name none
-    keeps_apart: bool = False  # queries of dev and test leave training
-    holds_out: bool = False  # some training queries become dev, if there is none
-    may_be_passages: bool = False  # a lone file need not hold queries
-    is_strict: bool = True  # a split that is needed, and matches nothing, is refused
-
-    @classmethod
-    def to_train(cls) -> "Purpose":
-        return cls("train", keeps_apart=True, holds_out=True)
-
-    @classmethod
-    def to_mine(cls, split: str) -> "Purpose":
-        return cls(split, keeps_apart=split == "train")
-
-    @classmethod
-    def to_search(cls) -> "Purpose":
-        return cls("test", may_be_passages=True, is_strict=False)
-
-    @classmethod
-    def to_inspect(cls) -> "Purpose":
-        return cls("train", keeps_apart=True, holds_out=True, may_be_passages=True)
 
 
 class Builder:
     def __init__(self, folder: Path, settings: DataSettings, purpose: Purpose) -> None:
         self.notes = Notes()
-        self.may_quote_corpus = True  # whether examples may name a passage by its text without its title
+        self.passages = Passages(folder, self.notes)
         self.min_grade = settings.min_grade
         self._queries: dict[str | None, dict[str, str]] = defaultdict(dict)  # split (None: any) -> id -> text
         self._judgments: dict[str, dict[str, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))
         self._answers: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        self._folder, self._settings, self._purpose = folder, settings, purpose
+        self._folder, self._purpose = folder, purpose
         self.split_of: dict[str, str] = {}  # where a file of queries says it
         self._scores: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))  # a teacher's
         self._sources: dict[str, str] = {}  # of each split that has a file of its own
-        self._ids: list[str] = []
-        self._rows: dict[str, int] = {}
-        self._row_of_text: dict[int, int] = {}
-        self._row_of_untitled: dict[int, int] = {}
-        self._originals = array("i")
-        self._title_lengths = array("i")
-        self._corpus_size = 0  # passages that came from a corpus, and not from within examples
-        self._pending: list[tuple[str, str, str]] = []
-        self._open = contextlib.ExitStack()
-        writers = (RaggedWriter(folder, f"corpus.{name}", np.uint8) for name in ("ids", "texts", "images"))
-        self._writers = [self._open.enter_context(contextlib.closing(writer)) for writer in writers]
-
-    def has_passage(self, passage: str | None) -> bool:
-        """In the corpus. None asks whether it has any."""
-        return (
-            self._rows.get(passage or "", self._corpus_size) < self._corpus_size
-            if passage is not None
-            else bool(self._corpus_size)
-        )
 
     def has_query(self, query: str | None) -> bool:
         return any(query in own if query is not None else own for own in self._queries.values())
@@ -93,34 +39,8 @@ class Builder:
     def split_for(self, query: str | None) -> str:
         return self.split_of.get(query or "", self._purpose.split)
 
-    def add_passage(self, passage: str | None, text: str, untitled: str, image: str) -> None:
-        """From a corpus. Examples may quote it `untitled`."""
-        key = _hash(text)
-        passage = passage or _made_up_id("p", key)
-        if passage in self._rows:
-            self.notes.add("repeated passages, merged", passage)
-        self._add(passage, text, key, image)
-        self._corpus_size = len(self._ids)
-        if untitled != text:
-            self._title_lengths[self._rows[passage]] = len(text) - len(untitled)
-        if untitled != text and self.may_quote_corpus:
-            self._row_of_untitled.setdefault(_hash(untitled), self._rows[passage])
-
-    def find_or_add_passage(self, passage: str | None, text: str) -> str:
-        """From within an example. Returns its id: the corpus's own, if the corpus has it."""
-        if passage and self._rows.get(passage, self._corpus_size) < self._corpus_size:
-            return passage
-        key = _hash(text)
-        if not passage and (row := self._row_of_text.get(key, self._row_of_untitled.get(key))) is not None:
-            return self._ids[row]
-        passage = passage or _made_up_id("p", key)
-        if self._corpus_size and passage not in self._rows:
-            self.notes.add("passages of examples that the corpus lacks, added", text)
-        self._add(passage, text, key)
-        return passage
-
     def add_query(self, split: str | None, query: str | None, text: str) -> str:
-        query = query or _made_up_id("q", _hash(text))
+        query = query or made_up_id("q", hash_of(text))
         if self._queries[split].setdefault(query, text) != text:
             raise BadRecord(f"the query id {brief(query)!r} already stands for another text. Give each its own id")
         return query
@@ -148,14 +68,7 @@ class Builder:
 
     def finish(self) -> dict[str, int]:
         """Write the splits, and return the sizes of the corpus and of each."""
-        self._flush()
-        self.close()
-        if not self._rows:
-            raise UserError(
-                "The data has no passages. Check that its files are not empty, or name a corpus with --corpus."
-            )
-        save_array(self._folder, "corpus.originals", np.frombuffer(self._originals, np.int32))
-        self.notes.add("passages with the text of another", count=len(self._rows) - len(self._row_of_text))
+        self.passages.finish()
         for split in self._judgments:
             self._queries[split] = self._queries[None] | self._queries[split]
         usable = {split: queries for split in list(self._judgments) if (queries := self._usable(split))}
@@ -172,32 +85,8 @@ class Builder:
         for split, queries in usable.items():
             self._split(split, queries).save(self._folder, split)
             self._save_scores(split, queries)
-        return {"passages": len(self._rows)} | {f"{split} queries": len(queries) for split, queries in usable.items()}
-
-    def close(self) -> None:
-        self._open.close()
-
-    def _add(self, passage: str, text: str, key: int, image: str = "") -> None:
-        if passage in self._rows:
-            if self._originals[self._rows[passage]] != self._row_of_text.get(key):
-                raise BadRecord(
-                    f"the passage id {brief(passage)!r} already stands for another text. Give each its own id"
-                )
-            return
-        row = self._rows[passage] = len(self._ids)
-        self._ids.append(passage)
-        self._originals.append(self._row_of_text.setdefault(key, row))
-        self._title_lengths.append(0)
-        if not text:
-            self.notes.add("empty passages", passage)
-        self._pending.append((passage, text, image))
-        if len(self._pending) >= _BUFFER:
-            self._flush()
-
-    def _flush(self) -> None:
-        for column, writer in enumerate(self._writers):
-            writer.append(Strings.of(row[column] for row in self._pending))
-        self._pending.clear()
+        sizes = {f"{split} queries": len(queries) for split, queries in usable.items()}
+        return {"passages": len(self.passages.ids)} | sizes
 
     def _usable(self, split: str) -> list[str]:
         """Training needs a positive. Evaluation keeps every judged query, as trec_eval does."""
@@ -205,7 +94,7 @@ class Builder:
         for query, grades in self._judgments[split].items():
             text = self._queries[split].get(query)
             for passage in grades:
-                if passage not in self._rows:
+                if passage not in self.passages.rows:
                     self.notes.add("judgments of missing passages", passage)
             has_positive = bool(self._rows_judged(grades, relevant=True))
             if not grades and split != "train":
@@ -235,15 +124,17 @@ class Builder:
         if not judged:
             return f"{start}: it has no label of {self.min_grade} or more."
         query, passage = judged[0]
-        what, own, others = ("passage", passage, self._ids) if texts.get(query) else ("query", query, list(texts))
+        what, own, others = (
+            ("passage", passage, self.passages.ids) if texts.get(query) else ("query", query, list(texts))
+        )
         nearest = sorted(others[:100_000], key=lambda other: other.removesuffix(".0") != own.removesuffix(".0"))[:3]
         examples = ", ".join(repr(brief(other)) for other in nearest)
         return f"{start}. It names the {what} {brief(own)!r}, but the ids are such as {examples}. Spell them alike."
 
     def _save_scores(self, split: str, queries: list[str]) -> None:
-        scores, rows = self._scores[split], self._rows
+        scores, rows = self._scores[split], self.passages.rows
         known = [
-            (row, self._originals[rows[passage]], score)
+            (row, self.passages.originals[rows[passage]], score)
             for row, query in enumerate(queries if scores else ())
             for passage, score in scores.get(query, {}).items()
             if passage in rows
@@ -272,7 +163,7 @@ class Builder:
         if "dev" in usable:
             return
         queries, train = self._queries["train"], usable["train"]
-        texts = sorted({queries[query] for query in train}, key=_hash)
+        texts = sorted({queries[query] for query in train}, key=hash_of)
         if len(texts) < 2:
             raise UserError("There is one training query and no dev split to choose a model by. Add more queries.")
         held = set(texts[: max(1, min(MAX_HELD_OUT, len(texts) // 10))])
@@ -290,8 +181,8 @@ class Builder:
         # Two ids with one text are one question, so each one's positives are no negatives for the other.
         excluded: dict[str, set[int]] = defaultdict(set)
         for text, rows in zip(texts, positives, strict=True):
-            excluded[text].update(self._originals[row] for row in rows)
-            if (itself := self._row_of_text.get(_hash(text))) is not None:
+            excluded[text].update(self.passages.originals[row] for row in rows)
+            if (itself := self.passages.row_of_text(text)) is not None:
                 excluded[text].add(itself)
         asked = self._queries[split]
         return Split(
@@ -312,25 +203,16 @@ class Builder:
         )
 
     def _in_corpus(self, queries: dict[str, str], positives: list[list[int]]) -> dict[str, int]:
-        """Passages with a query's id and its text too, with or without a title, that are not judged relevant to it."""
-        passages, found = Strings.load(self._folder, "corpus.texts"), {}
+        """Passages with a query's id, and its text as their text or title, that are not judged relevant to it."""
+        found = {}
         for (query, text), relevant in zip(queries.items(), positives, strict=True):
-            if (row := self._rows.get(query)) is not None and row not in relevant:
-                whole = passages[row]
-                if query_key(text) in (query_key(whole), query_key(whole[self._title_lengths[row] :])):
-                    self.notes.add("queries that stand in the corpus, and may not find themselves", query)
-                    found[query] = row
+            if (row := self.passages.rows.get(query)) is None or row in relevant:
+                continue
+            if query_key(text) in map(query_key, self.passages.texts_of(row)):
+                self.notes.add("queries that stand in the corpus, and may not find themselves", query)
+                found[query] = row
         return found
 
     def _rows_judged(self, grades: dict[str, int], relevant: bool) -> list[int]:
-        least, rows = self._settings.min_grade, self._rows
+        least, rows = self.min_grade, self.passages.rows
         return [rows[passage] for passage, grade in grades.items() if passage in rows and (grade >= least) == relevant]
-
-
-def _hash(text: str) -> int:
-    return xxhash.xxh3_128_intdigest(text.encode(errors="replace"))
-
-
-def _made_up_id(prefix: str, key: int) -> str:
-    """From the text, so that it is the same in every run and in whatever order the records come."""
-    return f"{prefix}-{key >> 64:016x}"
