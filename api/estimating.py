@@ -16,7 +16,7 @@ from ..shared.prepare.request import settings_for
 from ..shared.run.directory import Run
 from ..shared.run.models import open_encoder
 from ..shared.run.schedule import Schedule
-from ..shared.run.space import peak_bytes
+from ..shared.service.space import peak_bytes
 from ..shared.settings import automatic
 from ..shared.settings.options import Request, gather_options, settings_from
 from ..shared.settings.usage import refuse_idle

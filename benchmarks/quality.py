@@ -5,14 +5,17 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from common import CROSS, MINILM, TINY, hardware, print_table, spread
-from trials import SETS, Lab, Trial, run_trials
+from trials import SETS, TOKENS, Lab, Trial, run_trials
 
 TEACHER = {"denoise.teacher": "minilm"}
 MIX = {"train.loss": "infonce+mw"}
 FOUR = {"train.negatives": 4}
 # Held fixed, so that the figures of a feature do not move with the defaults.
-FIXED = {"train.temperature": 0.05, "train.embedding_lr_factor": 1}
+DRAWN = {"train.group": 1, "train.blend": False, "train.mask_copies": False}
+FIXED = DRAWN | {"train.temperature": 0.05, "train.embedding_lr_factor": 1}
+AUTOMATIC = {"checkpoints": None}
 ONCE = {"checkpoints": 2}  # the one half-way is mined
 NOISY = ("nfcorpus/hidden", "medquad/planted")
 
@@ -38,7 +41,30 @@ def denoising(base: dict, teacher: dict) -> dict[str, dict]:
     return {"plain": base, "oracle": base, "denoised": base | teacher}
 
 
+def on_six_sets(arms: dict[str, dict]) -> Study:
+    return Study(arms, tuple(TOKENS), ("dev nDCG@10", "seconds"), 1, ("dev only",), AUTOMATIC)
+
+
 STUDIES = {
+    "batches-dev": on_six_sets(
+        {
+            "BM25's, drawn": DRAWN | {"mining.source": "bm25"},
+            "mined, drawn": DRAWN,
+            "BM25's groups, blended": {"mining.source": "bm25", "train.group": 8},
+            "defaults": {},
+        }
+    ),
+    "defaults-dev": on_six_sets(
+        {"defaults": {}}
+        | each("train.group", 2, 32)
+        | each("train.batch_size", 32, 128)
+        | each("train.temperature", 0.05)
+        | each("train.embedding_lr_factor", 1)
+        | each("train.lr", 3e-4, 1e-3)
+    ),
+    "copies": Study(
+        each("train.mask_copies", False, True), ("medquad/planted", "medquad/unplanted"), num_seeds=1, base=AUTOMATIC
+    ),
     "losses-dev": Study(
         {"defaults": {}}
         | each("train.temperature", 0.05, 0.1, base={"train.loss": "mw"})
@@ -95,16 +121,24 @@ STUDIES = {
             "ANCE, uniform": {"train.draw": "uniform"},
             "ANCE": {},
         },
-        base={},
+        base=DRAWN,
     ),
     "interval": Study(
         {f"{400 // count} steps": {"checkpoints": count, "mining.queries": "next"} for count in (40, 10)}
         | {"80 steps": {}, "200 steps": ONCE},
         ("medquad",),
-        base={},
+        base=DRAWN,
     ),
     "precision": Study(each("mining.precision", "auto", "exact"), ("scifact",)),
 }
+
+
+def left_out(scores: dict[str, list[float]]) -> list[list[str]]:
+    """For each set: the arm that the other sets would choose, and how far it falls behind the set's own best."""
+    table = np.array(list(scores.values()))
+    chosen = (table.sum(1, keepdims=True) - table).argmax(0)
+    losses = table[chosen, range(table.shape[1])] - table.max(0)
+    return [["Chosen", *(list(scores)[arm] for arm in chosen)], ["Loss", *(f"{loss:.3f}" for loss in losses)]]
 
 
 def main() -> None:
@@ -148,6 +182,15 @@ def main() -> None:
                 for arm in study.arms
             ]
             print_table(f"{name}: {column}", ["", *study.data], rows)
+        if study.base is AUTOMATIC and name.endswith("-dev"):
+            found = {
+                arm: [
+                    np.mean([results[own.key][study.columns[0]] for own in trials(name, arm, data)])
+                    for data in study.data
+                ]
+                for arm in study.arms
+            }
+            print_table(f"{name}: leaving one set out", ["", *study.data], left_out(found))
 
 
 if __name__ == "__main__":

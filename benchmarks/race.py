@@ -4,66 +4,62 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from common import TINY, hardware, print_table, spread
+from common import MINILM, TINY, hardware, print_table, spread
 from racers import Track
 
-# Tokens, for both sides; the peer's steps a round; and ance's steps: its own choice (None), and as many as fit a third
-# of the peer's time and all of it.
+# Tokens, for both sides; the steps of the peer's in-batch run or of one round, with the tiny model; and the ranks that
+# it draws negatives from.
 SETS = {
-    "medquad": (64, 400, (550, None, 2000)),
-    "scifact": (128, 200, (None, 700)),
-    "nfcorpus": (128, 200, (250, None)),
+    "medquad": (64, 400, 10),
+    "scifact": (128, 150, 50),
+    "nfcorpus": (128, 300, 50),
+    "squad": (128, 200, 50),
+    "tldr": (64, 800, 10),
+    "wordnet": (64, 1300, 10),
 }
-SEEDS = (0, 1, 2)
 ROUNDS = 3
-RATES = (5e-4, 1e-3, 2e-3)
-SCALES = (20, 10)
-RANGES = ([0, 10], [0, 50], [10, 100])
+# The peer's rate, that of its word embeddings as a multiple, and its loss's scale.
+RECIPES = {
+    "tiny": [(1e-3, 1, 10), (5e-4, 5, 10), (5e-4, 1, 20)],
+    "minilm": [(3e-5, 1, 20), (1e-4, 1, 20), (1e-4, 5, 20)],
+}
+MODELS = {"tiny": TINY, "minilm": MINILM}
 
 
-def tune(track: Track, data: str) -> dict:
-    """On dev: the rate and the loss's scale in a first round, then the range in a second, where it matters most."""
-    tokens, steps, _ = SETS[data]
-    job = {"data": data, "model": TINY, "tokens": tokens, "steps": steps, "rounds": 1, "seed": 0, "split": "dev"}
-    job |= {"scale": SCALES[0], "range": RANGES[1]}
-
-    def best(key: str, values: tuple, **others: object) -> dict:
-        return {key: max(values, key=lambda value: track.theirs(**job | others | {key: value})[0]["nDCG@10"])}
-
-    job |= best("lr", RATES)
-    job |= best("scale", SCALES)
-    return job | best("range", RANGES, model=track.theirs(**job)[0]["model"], seed=1)
-
-
-def theirs(track: Track, data: str) -> dict[str, list[dict]]:
-    job = tune(track, data) | {"rounds": ROUNDS, "split": "test"}
-    print(f"The peer on {data}: rate {job['lr']}, scale {job['scale']}, range {job['range']}")
-    by_round = zip(*(track.theirs(**job | {"seed": seed}) for seed in SEEDS), strict=True)
-    return {f"peer, round {number}": list(results) for number, results in enumerate(by_round, 1)}
+def theirs(track: Track, data: str, model: str, seeds: range) -> dict[str, list[dict]]:
+    """The recipe that is best on dev with in-batch negatives alone, then that recipe in rounds of mining."""
+    tokens, steps, ranks = SETS[data]
+    base = {"data": data, "model": MODELS[model], "tokens": tokens, "ranks": ranks}
+    base["steps"] = steps if model == "tiny" else steps // 2
+    jobs = [base | dict(zip(("lr", "words", "scale"), recipe, strict=True)) for recipe in RECIPES[model]]
+    job = max(jobs, key=lambda job: track.theirs("dev", **job, rounds=0, seed=0)[0]["nDCG@10"])
+    print(f"The peer on {data}: rate {job['lr']}, word embeddings at {job['words']} times that, scale {job['scale']}")
+    by_round = zip(*(track.theirs("test", **job, rounds=ROUNDS, seed=seed) for seed in seeds), strict=True)
+    return {"peer, in-batch": [track.theirs("test", **job, rounds=0, seed=seed)[0] for seed in seeds]} | {
+        f"peer, round {number}": list(results) for number, results in enumerate(by_round, 1)
+    }
 
 
-def ours(track: Track, data: str) -> dict[str, list[dict]]:
-    tokens, _, lengths = SETS[data]
-
-    def run(steps: int | None, seed: int) -> dict:
-        settings = {"model.passage_tokens": tokens, "seed": seed} | ({"train.steps": steps} if steps else {})
-        return track.ours(data=data, model=TINY, split="test", settings=settings)
-
-    return {f"ance, {steps or 'default'} steps": [run(steps, seed) for seed in SEEDS] for steps in lengths}
+def ours(track: Track, data: str, model: str, seeds: range) -> dict[str, list[dict]]:
+    settings = [{"model.passage_tokens": SETS[data][0], "seed": seed} for seed in seeds]
+    return {"ance": [track.ours("test", data=data, model=MODELS[model], settings=own) for own in settings]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of benchmark data")
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
+    parser.add_argument("--model", choices=MODELS, default="tiny")
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--kept", type=Path, default=Path("runs/race"), help="finished runs, kept between calls")
     options = parser.parse_args()
     track = Track(options.data.resolve(), options.kept.resolve())
     print(hardware())
-    for data in SETS:
-        rows = []
-        for name, results in (theirs(track, data) | ours(track, data)).items():
+    for data in options.sets:
+        rows, entry = [], (track, data, options.model, range(options.seeds))
+        for name, results in (theirs(*entry) | ours(*entry)).items():
             seconds, scores = ([result[key] for result in results] for key in ("seconds", "nDCG@10"))
-            rows.append([name, f"{np.mean(seconds):.0f} ± {np.std(seconds, ddof=1):.0f}", spread(scores)])
+            rows.append([name, f"{np.mean(seconds):.0f}", spread(scores)])
         print_table(data, ["", "Seconds", "Test nDCG@10"], rows)
 
 

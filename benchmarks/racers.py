@@ -21,28 +21,30 @@ class Track:
     data: Path  # the folder of benchmark data
     kept: Path  # where results stay between calls
 
-    def theirs(self, **job: object) -> list[dict]:
-        """A result for each round."""
+    def theirs(self, split: str, **job: object) -> list[dict]:
+        """A result for each round; with no rounds, one for in-batch negatives alone."""
         out = self._folder("theirs", job)
-        if not (out / "results.json").exists():
+        if not (out / "seconds.json").exists():
             whole = job | {"data": str(self.folder_of(job["data"])), "out": str(out)}
             started = _run_afresh(out, [sys.executable, HERE / "race_theirs.py", json.dumps(whole)])
             saved_at = json.loads((out / "saved_at.json").read_text())
-            self._keep(out, job, {out / f"round-{n}": when - started for n, when in enumerate(saved_at, 1)})
-        return json.loads((out / "results.json").read_text())
+            seconds = {f"round-{number}": when - started for number, when in enumerate(saved_at, 1)}
+            (out / "seconds.json").write_text(json.dumps(seconds))
+        return self._results(out, job, split)
 
-    def ours(self, **job: object) -> dict:
+    def ours(self, split: str, **job: object) -> dict:
         out, ance = self._folder("ours", job), Path(sys.executable).with_name("ance")
-        if not (out / "results.json").exists():
+        if not (out / "seconds.json").exists():
             settings = [f"--set={key}={value}" for key, value in job["settings"].items()]
             started = _run_afresh(
                 out,
                 [ance, "run", out / "run", "--data", self.folder_of(job["data"]), "--model", job["model"], *settings],
                 [ance, "export", out / "run", out / "model"],
             )
-            self._keep(out, job, {out / "model": time.time() - started})
+            (out / "seconds.json").write_text(json.dumps({"model": time.time() - started}))
+            (out / "status.json").write_text(json.dumps(api.status(out / "run")))
             shutil.rmtree(out / "run")
-        return json.loads((out / "results.json").read_text())[0]
+        return self._results(out, job, split)[0]
 
     def folder_of(self, name: str) -> Path:
         """The set, with every tenth training query held out if it has no dev split, so that both sides train alike."""
@@ -59,14 +61,17 @@ class Track:
     def _folder(self, side: str, job: dict) -> Path:
         return self.kept / f"{side}-{hashlib.sha256(json.dumps(job, sort_keys=True).encode()).hexdigest()[:12]}"
 
-    def _keep(self, out: Path, job: dict, seconds: dict[Path, float]) -> None:
-        data, split = self.folder_of(job["data"]), job["split"]
-        results = [
-            {"model": str(model), "seconds": taken, "nDCG@10": api.evaluate(data, model, split=split)["nDCG@10"]}
-            for model, taken in seconds.items()
-        ]
-        (out / "results.json").write_text(json.dumps(results))
-        print(job, *(f"{r['nDCG@10']:.3f} after {r['seconds']:.0f} s;" for r in results), file=sys.stderr, flush=True)
+    def _results(self, out: Path, job: dict, split: str) -> list[dict]:
+        if not (path := out / f"{split}.json").exists():
+            data = self.folder_of(job["data"])
+            results = [
+                {"seconds": taken, "nDCG@10": api.evaluate(data, out / model, split=split)["nDCG@10"]}
+                for model, taken in json.loads((out / "seconds.json").read_text()).items()
+            ]
+            path.write_text(json.dumps(results))
+            said = (f"{result['nDCG@10']:.3f} after {result['seconds']:.0f} s;" for result in results)
+            print(job, split, *said, file=sys.stderr, flush=True)
+        return json.loads(path.read_text())
 
 
 def _run_afresh(out: Path, *commands: list) -> float:

@@ -221,7 +221,7 @@ def extras(data: Path, scratch: Path) -> None:
     for name, size, num_negatives, tokens in ((MINILM, 128, 31, 64), (TINY, 32, 1, 64)):
         run = Run(scratch / str(size))
         options = {"train.batch_size": size, "train.negatives": num_negatives, "model.passage_tokens": tokens}
-        api.prepare(run.root, data=data / "medquad", model=name, settings=options)
+        api.prepare(run.root, data=data / "medquad", model=name, settings=options | {"train.group": 1})
         prepared, settings, ranks = Prepared.open(run), run.settings(), Ranks(default_device())
         learner, drawer = (
             Learner(load_encoder(prepared.model, ranks.device), prepared.tokens, settings, ranks),

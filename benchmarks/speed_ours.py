@@ -58,9 +58,9 @@ def refresh(run: Run, job: dict) -> dict:
 def train(run: Run, job: dict) -> dict:
     data, settings, ranks = Prepared.open(run), run.settings(), Ranks(default_device())
     learner = Learner(data.encoder(ranks.device), data.tokens, settings, ranks)
-    generation, times = Generation.load(data.bm25), []
+    generation, sampler, times = Generation.load(data.bm25), Sampler(data, settings), []
     for step in range(job["warm_up"] + job["steps"]):
-        learner.learn(Sampler(data, settings).draw(generation, step), step)
+        learner.learn(sampler.draw(generation, step), step)
         if ranks.device.type == "cuda":
             torch.cuda.synchronize()
         times.append(time.perf_counter())

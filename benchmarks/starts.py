@@ -36,7 +36,7 @@ def trial(folder: Path, model: str, size: int) -> dict:
     return {
         "seconds": time.perf_counter() - started,
         "steps": f"{status['best']['step']} of {status['steps']}",
-        "dev": [status["refreshes"][0]["metrics"]["nDCG@10"], status["best"]["metrics"]["nDCG@10"]],
+        "dev": [status["baseline"]["metrics"]["nDCG@10"], status["best"]["metrics"]["nDCG@10"]],
         "test": [api.evaluate(folder / "test", scored)["nDCG@10"] for scored in (model, run)],
     }
 

@@ -18,15 +18,16 @@ from ance.shared.devices.process import SUPERVISOR_VARIABLE
 
 # Passage tokens and steps that suit the tiny model. The services take turns, so a result does not depend on the load.
 SETS = {"medquad": (64, 400), "scifact": (128, 200), "nfcorpus": (128, 400)}
+TOKENS = {name: tokens for name, (tokens, _) in SETS.items()} | {"squad": 128, "tldr": 64, "wordnet": 64}
 
 
 @dataclass(frozen=True)
 class Trial:
     data: str  # a set, or a set and a variation: "nfcorpus/hidden"
-    settings: dict = field(default_factory=dict)  # and "checkpoints": how many there are, if not five
+    settings: dict = field(default_factory=dict)  # and "checkpoints": how many, if not five; None leaves all automatic
     seed: int = 0
     split: str = "dev"
-    extras: tuple[str, ...] = ()  # "oracle", "suspects", "zero-shot"
+    extras: tuple[str, ...] = ()  # "oracle", "suspects", "zero-shot", "dev only"
 
     @property
     def key(self) -> str:
@@ -40,11 +41,12 @@ class Lab:
     models: dict[str, str]  # "tiny", "minilm", "cross" -> a name or a folder
 
     def settings(self, trial: Trial) -> dict:
-        tokens, steps = SETS[trial.data.split("/")[0]]
-        own = dict(trial.settings)
-        steps = own.get("train.steps", steps)
-        base = {"model.name": "tiny", "model.passage_tokens": tokens, "train.steps": steps, "seed": trial.seed}
-        base |= {"train.checkpoint_every": steps // own.pop("checkpoints", 5), "train.warm_start_steps": steps // 5}
+        name, own = trial.data.split("/")[0], dict(trial.settings)
+        base = {"model.name": "tiny", "model.passage_tokens": TOKENS[name], "seed": trial.seed}
+        if count := own.pop("checkpoints", 5):
+            steps = own.get("train.steps") or SETS[name][1]
+            base |= {"train.steps": steps, "train.checkpoint_every": steps // count}
+            base |= {"train.warm_start_steps": steps // 5}
         return {key: self.models.get(value, value) for key, value in (base | {"mining.lag": 0} | own).items()}
 
     def base(self, data: str) -> Path:
@@ -57,11 +59,7 @@ class Lab:
         if variation:
             folder = getattr(variations, variation)(folder, self.base(data).with_suffix(".data"))
         teacher = {"denoise.teacher": "minilm"} if with_teacher else {}
-        settings = self.settings(Trial(data, teacher)) | {
-            "train.steps": 2,
-            "train.checkpoint_every": 1,
-            "train.warm_start_steps": 1,
-        }
+        settings = self.settings(Trial(data, teacher | {"train.steps": 2, "checkpoints": 2}))
         api.prepare(self.base(data), data=folder, settings=settings)
         if with_teacher:
             _train(self.base(data))
@@ -76,6 +74,8 @@ class Lab:
             _train(run)
             result = {"seconds": time.perf_counter() - started}
             result |= {f"dev {name}": value for name, value in api.status(run)["best"]["metrics"].items()}
+            if "dev only" in trial.extras:
+                return result
             model = api.export(run, Path(folder, "model"))
             result |= api.evaluate(run, model, split=trial.split)
             for other in SETS if "zero-shot" in trial.extras else ():

@@ -10,10 +10,11 @@ import torch
 from ..shared.data.ranking import NOTHING, Ranking
 from ..shared.run.directory import Run
 from ..shared.run.generation import Generation
+from ..shared.run.order import queries_within
 from ..shared.run.policy import Task
 from ..shared.run.prepared import Prepared
 from ..shared.run.reviews import Reviews
-from ..shared.run.schedule import Schedule, queries_at
+from ..shared.run.schedule import Schedule
 from ..shared.service.lifecycle import Service
 from ..shared.storage.publish import Published
 from ..shared.storage.ragged import load_array, spans
@@ -33,10 +34,9 @@ class Generations:
 
     def queries_for(self, task: Task) -> np.ndarray:
         settings, num_queries = self._settings, len(self._data.train)
-        steps = Schedule.of(settings).steps_served_by(task.step)
-        if settings.mining.queries == "all" or len(steps) * settings.train.batch_size >= 2 * num_queries:
+        if settings.mining.queries == "all":
             return np.arange(num_queries)
-        return np.unique([queries_at(settings, step, num_queries) for step in steps])
+        return queries_within(settings, Schedule.of(settings).steps_served_by(task.step), num_queries)
 
     def passages_for(self, task: Task) -> np.ndarray:
         """All of them, or for a partial refresh the last one's candidates, the positives and a rotating slice. Each

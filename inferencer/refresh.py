@@ -1,8 +1,10 @@
 """One task: load a model, search the corpus for the dev and training queries, and make a generation of it."""
 
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
+
+import numpy as np
 
 from ..shared.data.answers import search_depth
 from ..shared.devices.device import describe
@@ -17,11 +19,12 @@ from ..shared.model.saved.saving import load_weights
 from ..shared.run.policy import Task
 from ..shared.run.prepared import Prepared
 from ..shared.run.schedule import Schedule
-from ..shared.run.state import Result, Score
+from ..shared.run.state import Blend, Result, Score
 from ..shared.service.choices import Choices
 from ..shared.service.cores import Cores
 from ..shared.service.lifecycle import Service
 from ..shared.settings.schema import ModelSettings
+from .blend import NUM_CANDIDATES, blend_for
 from .evaluate import as_served, evaluation_search
 from .generations import CANDIDATE_DEPTH, Generations
 from .results import Outcome
@@ -47,6 +50,8 @@ class Refresher:
         """Only the leader gets the outcome, and none comes of a task that gives way to mining."""
         self._began = time.time()
         try:
+            if task.model == "blend":
+                return self._blend(task)
             return self._judge(task) if task.is_exact else self._refresh(task)
         except Interrupted:
             return None
@@ -84,7 +89,7 @@ class Refresher:
         more = {"arithmetic": precision.arithmetic, "overlap": precision.overlap, "hardness": details.get("hardness")}
         return Outcome(self._result(task, score, len(rows), **more), details, generation)
 
-    def _judge(self, task: Task) -> Outcome | None:
+    def _judge(self, task: Task, blend: Blend | None = None) -> Outcome | None:
         """As the model would be served: in float32, at its own length, or at training's if that is better."""
         data, device, folder = self._data, self._ranks.device, self._work.model_for(task)
         is_own_length = task.model == "original" or self._is_cut
@@ -98,7 +103,24 @@ class Refresher:
             return None
         score, pool = as_served(whole and self._scored(whole), cut and self._scored(cut), self._settings)
         details = {"distribution": asdict(Distribution.of(pool))}
-        return Outcome(self._result(task, score, len(data.corpus.distinct)), details)
+        hits = cut.hits[:, :NUM_CANDIDATES].astype(np.int32) if cut and task.step else None
+        return Outcome(self._result(task, replace(score, blend=blend), len(data.corpus.distinct)), details, hits=hits)
+
+    def _blend(self, task: Task) -> Outcome | None:
+        """The leader chooses alone. Only a blend that promises a gain costs a pass over the corpus."""
+        run, is_leader = self._service.run, self._service.is_leader
+        load_weights(self._encoder, run.best_model(task.step))
+        precision = self._mining_precision()
+
+        def encoding() -> Encoding:
+            return self._scan.watch(precision.encoding(self._encoder, self._sample, self._token_budget))
+
+        blend = self._ranks.from_leader(
+            blend_for(task, run, self._data, self._encoder, encoding) if is_leader else None
+        )
+        if blend:
+            return self._judge(task, blend)
+        return Outcome(self._result(task, None, 0), {}) if is_leader else None
 
     def _dev_search(self, task: Task, encoder: Encoder, from_texts: bool) -> Search:
         data, encoding = self._data, self._scan.watch(Encoding(encoder, token_budget=self._token_budget))

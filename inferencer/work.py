@@ -19,7 +19,7 @@ class Work:
     def model_for(self, task: Task) -> Path:
         run = self._run
         places = {"checkpoint": run.held, "best": run.best_model(task.step), "start": run.part("model")}
-        return places.get(task.model, run.part("original"))
+        return (places | {"original": run.part("original"), "blend": run.blend})[task.model]
 
     def take_up(self, task: Task) -> bool:
         """Check what a task will read, and hold its checkpoint. FileNotFoundError means that that was pruned first."""
@@ -28,14 +28,16 @@ class Work:
             return False
         if task.model == "checkpoint":
             return self._hold(task)
-        if task.model == "best":
-            return history.best.check(Published.open(self.model_for(task)))
+        if task.model in ("best", "blend"):
+            open_part(self._run.part("model"), verify=task.model == "blend")
+            return history.best.check(Published.open(self._run.best_model(task.step)))
         return bool(open_part(self.model_for(task)))
 
     def clear(self, shards: str = "*") -> None:
         sweep(self._run.work)
-        for folder in [*self._run.work.glob(f"shards-{shards}"), *self._run.work.glob(self._run.held.name)]:
-            discard(folder)
+        for pattern in (f"shards-{shards}", self._run.held.name, self._run.blend.name):
+            for folder in list(self._run.work.glob(pattern)):
+                discard(folder)
 
     def _hold(self, task: Task) -> bool:
         if held := self._history.held():

@@ -21,11 +21,11 @@ _GROUPS = {
     "train.patience model.passage_tokens model.scoring mining.lag denoise.teacher data.columns seed",
     "Reading data": "data.",
     "The model": "model.",
-    "Drawing negatives": "mining.source train.warm_start_steps train.draw train.previous_share train.neighbour_share "
-    "train.repeat_damping",
+    "Drawing negatives": "mining.source train.group train.mask_copies train.warm_start_steps train.draw "
+    "train.previous_share train.neighbour_share train.repeat_damping",
     "Memory, speed and the machine": "train.precision train.token_budget train.activation_checkpointing "
     "mining.precision mining.shard_size mining.token_budget machine.",
-    "Refreshing, and choosing the best model": "train.checkpoint_every mining.",
+    "Refreshing, and choosing the best model": "train.checkpoint_every train.blend mining.",
     "The loss and the update": "train.",
     "False negatives": "denoise.",
 }

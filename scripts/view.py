@@ -146,7 +146,8 @@ def _scores(status: Status) -> str:
     if done and done[-1]["source_step"]:
         parts.append(f"latest {_score(done[-1], status)}")
     if status["best"]:
-        parts.append(f"best {_score(status['best'], status)} (step {status['best']['step']:,})")
+        blended = ", blended" * bool(status["best"]["blend"])
+        parts.append(f"best {_score(status['best'], status)} (step {status['best']['step']:,}{blended})")
     if status["baseline"]:
         parts.append(f"starting model {_score(status['baseline'], status)}")
     if status["bm25"]:

@@ -25,7 +25,7 @@ class Checkpoints:
 
     def __init__(self, service: Service, learner: Learner, sampler: Sampler) -> None:
         self._service, self._run, self._learner = service, service.run, learner
-        self._drawn = torch.from_numpy(sampler.recent)  # the same memory
+        self._drawing = {name: torch.from_numpy(array) for name, array in sampler.state.items()}  # the same memory
         self._history = History(service.run)  # after resuming, only the writing thread uses it
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
@@ -56,7 +56,8 @@ class Checkpoints:
         load_weights(self._learner.encoder, path)
         state = load_file(path / OPTIMIZER)
         self._learner.optimizer.restore(state)
-        self._drawn.copy_(state["drawn"])
+        for name, tensor in self._drawing.items():
+            tensor.copy_(state[name])
         self._ancestors, self._last_step = [*checkpoint.ancestors, checkpoint.digest], checkpoint.step
         return checkpoint.step
 
@@ -67,7 +68,7 @@ class Checkpoints:
             return
         self.wait()
         self._last_step = checkpoint.step
-        optimizer = self._learner.optimizer.state() | {"drawn": self._drawn}
+        optimizer = self._learner.optimizer.state() | self._drawing
         for name, tensors in (weight_files(self._learner.encoder) | {OPTIMIZER: optimizer}).items():
             copies = self._copies.setdefault(name, {})
             for key, tensor in tensors.items():

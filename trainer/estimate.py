@@ -18,8 +18,8 @@ from .step import Learner
 def step_cost(encoder: Encoder, sample: Tokens, num_passages: int, settings: Settings) -> tuple[float, int]:
     """Seconds a step, and the most memory that this process or its GPU has held. It changes the weights."""
     learner = Learner(encoder, sample, settings, Ranks(encoder.device))
-    size, rng = settings.train.batch_size, np.random.default_rng(0)
-    count = min(num_passages, size * (1 + settings.train.negatives))
+    size, rng = settings.train.queries_a_step, np.random.default_rng(0)
+    count = min(num_passages, settings.train.passages_a_step)
     queries, passages = rng.integers(len(sample.train), size=size), rng.integers(len(sample.passages), size=count)
     batch = Batch(queries, passages, np.zeros(size, int), np.tile(np.arange(count) > 0, (size, 1)).astype(np.float32))
     seconds = min(timeit.repeat(lambda: learner.learn(batch, 0), number=1, repeat=2))

@@ -17,9 +17,9 @@ def probe(
     learner: Learner, data: Prepared, settings: Settings, mined: Generation, step: int, num_ranks: int
 ) -> dict[str, dict[str, float]]:
     """Loss and gradient norm, without in-batch negatives, which would be the same for all three. Nothing is learnt."""
-    size = max(num_ranks, settings.train.batch_size * (1 + settings.train.negatives) // 6)
+    size = max(num_ranks, settings.train.passages_a_step // 6)
     train = settings.train.model_copy(
-        update={"batch_size": size, "negatives": 1, "loss": "pairwise", "repeat_damping": 0}
+        update={"batch_size": size, "negatives": 1, "loss": "pairwise", "repeat_damping": 0, "group": 1}
     )
     found, bm25 = {}, Generation.load(data.bm25)
     for name, source, generation in (("random", "random", bm25), ("BM25", "bm25", bm25), ("mined", "ance", mined)):

@@ -36,7 +36,7 @@ class Learner:
     def __init__(self, encoder: Encoder, tokens: Tokens, settings: Settings, ranks: Ranks) -> None:
         self.encoder, self._tokens, self._settings, self._ranks = encoder, tokens, settings, ranks
         train = settings.train
-        if min(train.batch_size, len(tokens.train)) < ranks.size:
+        if min(train.queries_a_step, len(tokens.train)) < ranks.size:
             raise UserError(f"A batch has fewer queries than there are ranks ({ranks.size}). Raise train.batch_size.")
         dtype = _dtype(train.precision, ranks.device)
         self._how = (Kernels(dtype), train.dropout, train.activation_checkpointing)

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from ...shared.errors import UserError
@@ -15,7 +16,7 @@ from ...shared.run.prepared import Prepared
 from ...shared.run.state import Score
 from ...shared.settings.schema import ModelSettings
 from ...shared.storage.outputs import new_folder
-from ..monitoring.problems import comparison
+from ..monitoring.problems import blending, comparison
 from .model_card import model_card
 
 logger = logging.getLogger(__name__)
@@ -63,6 +64,8 @@ def export(
             write_index(folder / "index", open_encoder(ModelSettings(name=str(folder))), directory.part("texts"))
         meta["step"] = model.step
     logger.info("Exported %s", comparison(model.step, score.metrics, baseline and baseline.metrics, metric))
+    if score.blend:
+        logger.info("%s", blending(score.blend))
     if score.max_tokens:
         logger.info(
             "It reads %d tokens of a text, since dev scores higher at that than at its own length.", score.max_tokens
@@ -74,13 +77,13 @@ class _Judge:
     """Models' scores as they will be served. What the inferencer has not measured yet is measured now."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._settings, history = run, run.settings(), History(run)
-        self._state = history.state()
-        self._details, self._on_dev = history.details(self._state), functools.cache(self._measure)
+        self._run, self._settings, self._history = run, run.settings(), History(run)
+        self._state, self._on_dev = self._history.state(), functools.cache(self._measure)
 
     def __call__(self, model: RunModel, folder: Path) -> tuple[Score, Distribution]:
-        known, score = self._details.get(model.step, {}), model.score
-        if score and not score.approximate and score == self._state.score(model.step) and "distribution" in known:
+        known, score = self._history.details([model.digest]).get(model.digest, {}), model.score
+        result = self._state.all_results.get(model.digest)
+        if score and not score.approximate and result and score == result.score and "distribution" in known:
             return score, Distribution(**known["distribution"])
 
         from ...inferencer.evaluate import as_served
@@ -88,7 +91,7 @@ class _Judge:
         is_cut = model.step and Prepared.open(self._run, verify=False).is_cut()
         cut = self._on_dev(folder, self._settings.train.max_tokens) if is_cut else None
         score, pool = as_served(self._on_dev(folder if model.step else self._run.part("model")), cut, self._settings)
-        return score, Distribution.of(pool)
+        return replace(score, blend=model.score and model.score.blend), Distribution.of(pool)
 
     def baseline(self) -> Score | None:
         if self._state.baseline or self._state.original == "unknown":

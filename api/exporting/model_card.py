@@ -9,7 +9,7 @@ from ...shared.run.directory import Run
 from ...shared.run.state import Score
 from ...shared.settings.options import DENOISE_LOCATIONS, LOCATIONS, options_of, settings_from
 from ...shared.storage.publish import Published
-from ..monitoring.problems import comparison
+from ..monitoring.problems import blending, comparison
 
 _CARD = """---
 library_name: sentence-transformers
@@ -19,7 +19,7 @@ tags: [sentence-transformers, feature-extraction, ance]
 
 # A dense retriever trained with ance
 
-Step {step:,} of training `{model}` on `{data}` ({sizes}).
+Step {step:,} of training `{model}` on `{data}` ({sizes}).{blending}
 
 {usage}
 
@@ -70,6 +70,7 @@ def model_card(run: Run, step: int, score: Score, baseline: Score | None) -> str
     }
     return _CARD.format(
         step=step,
+        blending=f" {blending(score.blend)}" if score.blend else "",
         comparison=comparison(step, score.metrics, baseline and baseline.metrics, settings.mining.metric),
         usage=_MULTI_VECTOR if is_multi_vector else _USAGE[settings.model.scoring or "single"],
         model=_name(settings.model.name or ""),

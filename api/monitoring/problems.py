@@ -3,6 +3,7 @@
 from typing import Any
 
 from ...shared.run.directory import SERVICES
+from ...shared.run.state import Blend
 from ...shared.settings.schema import Settings
 
 _WORSE_BY = 0.01  # more than the mining vectors can account for
@@ -38,6 +39,13 @@ def comparison(step: int, metrics: dict[str, float], baseline: dict[str, float] 
     return f"{own}, against {baseline[metric]:.3f} for the untouched starting model.{verdict * (gain <= 0)}{untrained}"
 
 
+def blending(blend: Blend) -> str:
+    return (
+        f"It is blended with the starting weights: it keeps {blend.words:.0%} of training's change to the word "
+        f"embeddings, and {blend.rest:.0%} of the rest."
+    )
+
+
 def advice(report: dict[str, Any], settings: Settings) -> list[str]:
     found, trainer, refreshes, metric = [], report["trainer"], report["refreshes"], report["metric"]
     scores = [refresh["metrics"][metric] for refresh in refreshes if refresh["metrics"] and refresh["source_step"]]
@@ -46,7 +54,7 @@ def advice(report: dict[str, Any], settings: Settings) -> list[str]:
     if report["state"] == "finished" and best and baseline and best["metrics"][metric] <= baseline[metric]:
         said = comparison(best["step"], best["metrics"], baseline, metric)
         found.append(f"Nothing beat the starting model. The best is {said} {cure}")
-    elif baseline and scores and scores[-1] < baseline[metric] - _WORSE_BY:
+    elif baseline and scores and not (best and best["blend"]) and scores[-1] < baseline[metric] - _WORSE_BY:
         found.append(
             f"The latest model is worse than the starting model: dev {metric} {scores[-1]:.3f}, against "
             f"{baseline[metric]:.3f}. Export takes the best step. {cure}"

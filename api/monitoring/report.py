@@ -48,9 +48,11 @@ class ReportReader:
         self._events += self._trainer_log.read()
         steps = np.array(self._steps).reshape(-1, len(_STEP_FIELDS))
         data, state = Prepared.open(self._run, verify=False), self._history.state()
-        details, best = self._history.details(state), policy.best(state)
-        shown = details.get(best.source_step, {}).get("distribution") if best else None
-        mined = {step: found for step, found in details.items() if "hardness" in found}
+        best = policy.best(state)
+        details = self._history.details({*state.lineage, *([best.source_digest] if best else [])})
+        shown = details.get(best.source_digest, {}).get("distribution") if best else None
+        by_step = {step: details.get(own.source_digest, {}) for step, own in state.results.items()}
+        mined = {step: found for step, found in by_step.items() if "hardness" in found}
         probes = {event["step"]: event["negatives"] for event in self._events if event["event"] == "probed"}
         return {
             "steps": _curves(steps),

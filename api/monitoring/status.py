@@ -63,10 +63,10 @@ class StatusReader:
             | {"adopted_at_step": adopted.get(result.generation or 0)}
             for result in state.results.values()
         ]
-        bm25 = self._run.generation(0)
+        bm25, blend = self._run.generation(0), best and best.score.blend
         return {
             "step": trainer.get("step", saved) if trainer["alive"] else saved,
-            "best": best and {"step": best.source_step} | _shown(best.score),
+            "best": best and {"step": best.source_step, "blend": blend and blend._asdict()} | _shown(best.score),
             "baseline": state.baseline and {"metrics": state.baseline.metrics},
             "bm25": Published.open(bm25).meta["metrics"] if bm25.exists() else None,
             "refreshes": refreshes,

@@ -6,11 +6,10 @@ import numpy as np
 
 from ...shared.data.ranking import NOTHING
 from ...shared.data.store import Split
-from ...shared.run.generation import Generation
+from ...shared.run.generation import DOUBTED, Generation
 from ...shared.storage.pairs import carried_over
 
 TRACKED = 20  # the first negatives of each list
-DOUBTED = 0.5  # a weight below this counts as down-weighted
 _NUM_EXAMPLES = 6
 
 

@@ -39,6 +39,7 @@ class Run:
         self.choices = self.root / "choices"
         self.work = self.root / "work"
         self.held = self.work / "checkpoint"
+        self.blend = self.work / "blend"
         self.cache = self.work / "teachers"
         self.reviews = self.root / "reviews"
         self.logs = self.root / "logs"
@@ -55,8 +56,8 @@ class Run:
     def generation(self, number: int) -> Path:
         return self.negatives / f"gen-{number}" if number else self.part("bm25")
 
-    def best_model(self, step: int) -> Path:
-        return self.best / f"step-{step}"
+    def best_model(self, step: int, is_blend: bool = False) -> Path:
+        return self.best / f"{'blend' if is_blend else 'step'}-{step}"
 
     def result(self, number: int) -> Path:
         return self.scores / f"result-{number}"

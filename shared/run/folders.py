@@ -23,8 +23,8 @@ class Listing:
 
 
 class Folders:
-    def __init__(self, run: Run, parent: Path) -> None:
-        self._run, self._parent = run, parent
+    def __init__(self, run: Run, parent: Path, kind: str) -> None:
+        self._run, self._parent, self._kind = run, parent, kind
         self._known: dict[tuple[str, int, int], Published] = {}
 
     def list(self) -> Listing:
@@ -56,7 +56,7 @@ class Folders:
     def _list(self) -> Listing:
         seen, readable, damaged, flags = {}, {}, {}, self._flags()
         for name in os.listdir(self._parent) if self._parent.name in os.listdir(self._run.root) else ():
-            if match := re.fullmatch(r"(?:step|gen|result)-(\d+)", name):
+            if match := re.fullmatch(rf"{self._kind}-(\d+)", name):
                 path, number = self._parent / name, int(match[1])
                 stat = _stat(path)
                 key = (name, stat.st_ino, stat.st_mtime_ns)
@@ -71,7 +71,7 @@ class Folders:
         return Listing(dict(sorted(readable.items())), damaged)
 
     def _flags(self) -> set[Path]:
-        return set(self._run.status.glob(f"damaged-{self._parent.name}-*"))
+        return set(self._run.status.glob(f"damaged-{self._parent.name}-{self._kind}-*"))
 
     def _flag(self, path: Path, stat: os.stat_result) -> Path:
         """By its time too: a folder that is made again has the same name, and may have the same digest."""

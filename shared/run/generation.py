@@ -9,6 +9,8 @@ from ..data.ranking import Ranking
 from ..storage.publish import Published
 from ..storage.ragged import Ragged, load_array, save_array
 
+DOUBTED = 0.5  # a weight below this counts as down-weighted
+
 
 @dataclass(frozen=True)
 class Generation:
@@ -18,7 +20,7 @@ class Generation:
     # Optional arrays with a row for each query:
     #   weights                         like `ranking.rows`: the confidence that each is truly irrelevant
     #   previous, neighbours            other lists to draw from, each with its own `_weights`
-    #   streaks, surges, doubts         the history of the first few negatives; see inferencer/tracking.py
+    #   streaks, surges, doubts         the history of the first few negatives; see inferencer/teachers/tracking.py
     #   candidates                      (no row for each query) the passages that a partial refresh re-encodes
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     promoted: Ragged | None = None  # passages that have turned out to be relevant, and now train as positives

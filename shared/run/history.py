@@ -2,20 +2,24 @@
 
 import contextlib
 import json
+from collections.abc import Container
 from dataclasses import asdict, fields
 from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ..errors import Damaged
 from ..storage.events import EventReader
 from ..storage.publish import Published
+from ..storage.ragged import load_array
 from . import format_1
 from .directory import Run
 from .folders import Folders
 from .schedule import Schedule
-from .state import Checkpoint, Kept, Mined, Result, RunState, Score
+from .state import Blend, Checkpoint, Kept, Mined, Result, RunState, Score
 
-DETAILS = "details.json"
+DETAILS, HITS = "details.json", "hits"
 
 Record = TypeVar("Record", Checkpoint, Mined, Result, Kept)
 
@@ -28,7 +32,8 @@ def meta_of(record: Checkpoint | Mined | Result | Kept) -> dict[str, Any]:
 def _record(kind: type[Record], meta: dict[str, Any], **more: Any) -> Record:
     values = {field.name: meta[field.name] for field in fields(kind) if field.name in meta} | more
     if values.get("score"):
-        values["score"] = Score(**values["score"])
+        blend = values["score"].get("blend")
+        values["score"] = Score(**values["score"] | {"blend": blend and Blend(*blend)})
     return kind(**values)
 
 
@@ -37,8 +42,9 @@ class History:
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.checkpoints, self.negatives = Folders(run, run.checkpoints), Folders(run, run.negatives)
-        self.best, self.scores = Folders(run, run.best), Folders(run, run.scores)
+        self.checkpoints, self.negatives = Folders(run, run.checkpoints, "step"), Folders(run, run.negatives, "gen")
+        self.best, self.blends = Folders(run, run.best, "step"), Folders(run, run.best, "blend")
+        self.scores = Folders(run, run.scores, "result")
         self._trainer_log, self._adopted = EventReader(run.log("trainer")), {}
 
     def state(self) -> RunState:
@@ -46,7 +52,7 @@ class History:
 
     def _state(self) -> RunState:
         # Checkpoints last: whatever was made from one is then seen with it, and is not taken for void.
-        results, best, negatives = self._results(), self.best.list(), self.negatives.list()
+        results, best, negatives = self._results(), (self.best.list(), self.blends.list()), self.negatives.list()
         held, checkpoints, schedule = self.held(), self.checkpoints.list(), Schedule.of(self.run.settings())
         merged: dict[str, Result] = {}
         for result in (_record(Result, meta) for meta in results.values()):
@@ -66,8 +72,9 @@ class History:
             merged,
             [
                 _record(Kept, format_1.with_score(own.meta, schedule.metric))
-                for step, own in best.readable.items()
-                if step not in best.damaged
+                for listing in best
+                for step, own in listing.readable.items()
+                if step not in listing.damaged
             ],
             self._original(),
             held and _record(Checkpoint, held.meta, digest=held.digest),
@@ -91,20 +98,26 @@ class History:
             return Published.open(self.run.held)
         return None
 
-    def details(self, state: RunState) -> dict[int, dict[str, Any]]:
-        """By step: the distribution of the dev scores, and what the negatives were like."""
-        found: dict[int, dict[str, Any]] = {}
-        lineage = set(state.lineage)
+    def details(self, digests: Container[str]) -> dict[str, dict[str, Any]]:
+        """For these models: the distribution of the dev scores, and what the negatives were like."""
+        found: dict[str, dict[str, Any]] = {}
         for number, meta in self._results().items():
-            if meta["source_digest"] in lineage:
+            if (digest := meta["source_digest"]) in digests:
                 own = self._logged[number][1] if number in self._logged else {}
                 with contextlib.suppress(FileNotFoundError, ValueError):
                     own = json.loads((self.run.result(number) / DETAILS).read_bytes())
-                earlier = found.get(meta["source_step"], {})
+                earlier = found.get(digest, {})
                 if "distribution" in earlier and meta["score"] and meta["score"]["approximate"]:
                     own = own | {"distribution": earlier["distribution"]}
-                found[meta["source_step"]] = earlier | own
-        return dict(sorted(found.items()))
+                found[digest] = earlier | own
+        return found
+
+    def dev_hits(self, digest: str) -> np.ndarray | None:
+        """What a model found first for each dev query, if it has been scored exactly."""
+        for result in self.scores.list().readable.values():
+            if result.meta["source_digest"] == digest and f"{HITS}.npy" in result.files and self.scores.check(result):
+                return load_array(result.path, HITS)
+        return None
 
     def adoptions(self, state: RunState) -> dict[int, int]:
         """The step at which the trainer first used each generation. Its log has those since the last checkpoint."""

@@ -23,6 +23,7 @@ class RunModel:
     step: int
     folder: Published
     score: Score | None
+    digest: str  # that its results go by
 
 
 def without_optimizer(checkpoint: Published) -> Published:
@@ -31,25 +32,24 @@ def without_optimizer(checkpoint: Published) -> Published:
 
 
 def model_of(run: Run, step: int | None = None, last: bool = False) -> RunModel:
-    """The best model, or the one at `step`, or the last."""
+    """The best model; or, unblended, the one at `step` or the last."""
     run.settings()  # refuses what is not a run
     state = History(run).state()
-    kept = {own.source_step: (run.best_model(own.source_step), own.score) for own in state.kept}
-    models = (
-        {0: (run.part("model"), state.score(0))}
-        | kept
-        | {own: (run.checkpoint(own), state.score(own)) for own in state.checkpoints}
-    )
-    if step is None:
-        best = policy.best(state)
-        step, models = (max(state.checkpoints, default=None), models) if last else (best and best.source_step, kept)
-    if step is None:
-        raise UserError(
-            f"{run.root} has no {'checkpoint' if last else 'scored model'} yet. Wait for one, or start `ance run`."
-        )
-    if step not in models:
+    if step is None and not last:
+        if not (best := policy.best(state)):
+            raise UserError(f"{run.root} has no scored model yet. Wait for one, or start `ance run`.")
+        folder = Published.open(run.best_model(best.source_step, bool(best.score.blend)))
+        return RunModel(best.source_step, folder, best.score, best.source_digest)
+    if not state.newest:
+        raise UserError(f"{run.root} has no checkpoint yet. Wait for one, or start `ance run`.")
+    models = {0: (run.part("model"), state.score(0), state.lineage[0])}
+    for own in (own for own in state.kept if not own.score.blend):
+        models[own.source_step] = run.best_model(own.source_step), own.score, own.source_digest
+    models |= {at: (run.checkpoint(at), state.score(at), own.digest) for at, own in state.checkpoints.items()}
+    if (step := state.newest.step if step is None else step) not in models:
         raise UserError(f"{run.root} has no model of step {step}. Choose from: {', '.join(map(str, sorted(models)))}.")
-    return RunModel(step, without_optimizer(Published.open(models[step][0])), models[step][1])
+    path, score, digest = models[step]
+    return RunModel(step, without_optimizer(Published.open(path)), score, digest)
 
 
 def run_of(model: str) -> Run | None:

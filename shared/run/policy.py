@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from .state import ORIGINAL, Checkpoint, Kept, Mined, RunState
+from .state import BLEND, ORIGINAL, Checkpoint, Kept, Mined, RunState
 
 
 @dataclass(frozen=True)
 class Task:
     """A pass of the inferencer over the corpus."""
 
-    model: Literal["checkpoint", "best", "start", "original"]  # where the weights are
+    model: Literal["checkpoint", "best", "start", "original", "blend"]  # where the weights are
     step: int
     digest: str  # of the checkpoint that they are, or were copied from
     is_exact: bool = False  # to be scored as it would be served
@@ -34,7 +34,7 @@ def is_trained(state: RunState) -> bool:
 
 
 def is_finished(state: RunState) -> bool:
-    return _is_exact(state, last_step(state)) and not _baseline_task(state) and not _contender(state)
+    return _is_exact(state, last_step(state)) and not _baseline_task(state) and not _closing_task(state)
 
 
 def best(state: RunState) -> Kept | None:
@@ -101,8 +101,7 @@ def next_task(state: RunState) -> Task | None:
         return tasks[0]
     if task := _baseline_task(state) or next(iter(tasks), None):
         return task
-    contender = _contender(state) if _is_exact(state, last_step(state)) else None
-    return contender and Task("best", contender.source_step, contender.source_digest, is_exact=True)
+    return _closing_task(state) if _is_exact(state, last_step(state)) else None
 
 
 def void_generations(state: RunState) -> list[int]:
@@ -122,14 +121,15 @@ def is_worth_keeping(state: RunState, model: Kept) -> bool:
     return not is_there and model in _models_to_keep([model, *state.kept], state.schedule.metric)
 
 
-def models_to_prune(state: RunState) -> list[int]:
+def models_to_prune(state: RunState) -> list[Kept]:
     wanted = _models_to_keep(state.kept, state.schedule.metric)
-    return [own.source_step for own in state.kept if own not in wanted]
+    return [own for own in state.kept if own not in wanted]
 
 
 def _models_to_keep(models: list[Kept], metric: str) -> list[Kept]:
-    """Step 0, the best of those whose scores are exact, and the leader in training, which may yet beat that one."""
-    chosen = _best_of([own for own in models if not own.score.approximate], metric), _leader(models)
+    """Step 0; the best with exact scores, blended and not; and the leader in training, which may yet beat those."""
+    exact = [own for own in models if not own.score.approximate]
+    chosen = _best_of(exact, metric), _best_of([own for own in exact if not own.score.blend], metric), _leader(models)
     return [own for own in models if own.source_step == 0 or own in chosen]
 
 
@@ -171,19 +171,28 @@ def _baseline_task(state: RunState) -> Task | None:
     return None
 
 
-def _contender(state: RunState) -> Kept | None:
-    """A model that may be the best, but has only been scored approximately."""
-    return next((own for own in (_leader(state.kept), best(state)) if own and own.score.approximate), None)
+def _closing_task(state: RunState) -> Task | None:
+    """After the last step: a model that may be the best but has only an approximate score, and then the blend."""
+    for own in (_leader(state.kept), best(state)):
+        if own and own.score.approximate:
+            return Task("best", own.source_step, own.source_digest, is_exact=True)
+    own = _best_of(_trained(state.kept), state.schedule.metric) if state.schedule.blends else None
+    if own and BLEND + own.source_digest not in state.all_results:
+        return Task("blend", own.source_step, BLEND + own.source_digest, is_exact=True)
+    return None
+
+
+def _trained(models: list[Kept]) -> list[Kept]:
+    return [own for own in models if own.source_step and not own.score.blend]
 
 
 def _leader(models: list[Kept]) -> Kept | None:
-    trained = [own for own in models if own.source_step]
-    return max(trained, key=lambda own: (own.score.standing or 0, own.source_step), default=None)
+    return max(_trained(models), key=lambda own: (own.score.standing or 0, own.source_step), default=None)
 
 
 def _best_of(models: list[Kept], metric: str) -> Kept | None:
     """A tie goes to more training, since a few dev queries may all be right from the start."""
-    return max(models, key=lambda own: (own.score.metrics[metric], own.source_step), default=None)
+    return max(models, key=lambda own: (own.score.metrics[metric], own.source_step, not own.score.blend), default=None)
 
 
 def _is_exact(state: RunState, step: int) -> bool:

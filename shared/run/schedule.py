@@ -1,10 +1,7 @@
 """Which negatives a step trains on. Both services work it out from the settings, so they agree without talking."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from ..errors import UserError
 from ..settings.schema import Settings
@@ -19,6 +16,7 @@ class Schedule:
     warm_start: int = 0
     patience: int | None = None
     metric: str = "nDCG@10"
+    blends: bool = False  # the run ends by blending its best model with its start
     is_reproducible: bool = False  # nothing may depend on the clock
 
     @staticmethod
@@ -27,7 +25,7 @@ class Schedule:
         assert train.steps and train.checkpoint_every, "the settings of a prepared run are resolved"
         common: dict[str, Any] = {"steps": train.steps, "every": train.checkpoint_every, "patience": train.patience}
         common |= {"warm_start": train.warm_start_steps or 0, "metric": mining.metric}
-        common["is_reproducible"] = mining.is_reproducible
+        common |= {"is_reproducible": mining.is_reproducible, "blends": bool(train.blend)}
         if mining.source != "ance":
             return Schedule(**common)
         if mining.lag is None:
@@ -188,18 +186,3 @@ class FixedLag(_Mining):
     @property
     def most_kept(self) -> int:
         return 2 * self.lag + 4
-
-
-def queries_at(settings: Settings, step: int, num_queries: int) -> np.ndarray:
-    """The training queries of a step: the next few of an endless series of shuffled epochs."""
-    size = min(settings.train.batch_size, num_queries)
-    epoch, start = divmod(step * size, num_queries)
-    rows = _shuffled(settings.seed, epoch, num_queries)[start : start + size]
-    if len(rows) < size:
-        rows = np.concatenate([rows, _shuffled(settings.seed, epoch + 1, num_queries)[: size - len(rows)]])
-    return rows
-
-
-@functools.lru_cache(maxsize=2)
-def _shuffled(seed: int, epoch: int, num_queries: int) -> np.ndarray:
-    return np.random.default_rng([seed, 0, epoch]).permutation(num_queries)

@@ -6,11 +6,12 @@ from a checkpoint outside that lineage was rolled back, and is void.
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from .schedule import Schedule
 
 ORIGINAL = "original"  # stands for the digest of the untouched starting model
+BLEND = "blend of "  # before a checkpoint's digest, stands for its blend with the start
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,13 @@ class Mined:
     is_damaged: bool = False
 
 
+class Blend(NamedTuple):
+    """The shares of training's change that a model keeps."""
+
+    words: float  # in the word embeddings
+    rest: float
+
+
 @dataclass(frozen=True)
 class Score:
     """A model on the dev queries."""
@@ -41,6 +49,7 @@ class Score:
     approximate: bool  # from the mining vectors; otherwise as the model would be served
     standing: float | None = None  # the deciding metric at the length that training uses
     max_tokens: int | None = None  # that length, if the model does better at it than at its own
+    blend: Blend | None = None
 
 
 @dataclass(frozen=True)

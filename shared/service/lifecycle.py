@@ -9,11 +9,11 @@ from typing import Any
 from ..devices.process import die_with_launcher
 from ..errors import DiskFull, UserError, megabytes
 from ..run.directory import Run, ServiceName
-from ..run.space import bytes_to_finish
 from ..storage.events import EventWriter
 from ..storage.publish import explaining_write_errors
 from .heartbeat import Heartbeat
 from .signals import Stop
+from .space import bytes_to_finish
 
 _GRACE_SECONDS = 10.0  # for a trainer that is started at the same time to withdraw its earlier refusal
 

@@ -21,7 +21,7 @@ class Sizes(NamedTuple):
 def resolve(settings: Settings, sizes: Sizes, model: dict[str, Any]) -> Settings:
     """Fill in what is still automatic. `model` is from `facts_of`."""
     max_tokens = max(_MAX_TOKENS, settings.model.passage_tokens or 0, settings.model.query_tokens or 0)
-    settings = settings_from(options_of(settings) | model["settings"])
+    settings = settings_from({"train.group": _group(settings)} | options_of(settings) | model["settings"])
     train, is_retriever = settings.train, model["is_retriever"]
     steps = train.steps or _steps(settings, sizes, is_retriever)
     interval = _interval(settings, sizes, steps)
@@ -34,6 +34,9 @@ def resolve(settings: Settings, sizes: Sizes, model: dict[str, Any]) -> Settings
     automatic = {
         "train.max_tokens": max_tokens,
         "train.steps": steps,
+        "train.batch_size": train.queries_a_step,
+        "train.mask_copies": True,
+        "train.blend": True,
         "train.checkpoint_every": every,
         "train.warm_start_steps": 0 if is_retriever else steps // 10,
         "train.lr": _rate(model),
@@ -44,9 +47,19 @@ def resolve(settings: Settings, sizes: Sizes, model: dict[str, Any]) -> Settings
     return settings_from(automatic | options_of(settings))
 
 
+def _group(settings: Settings) -> int:
+    """Groups take the place of most draws, so whoever says how to draw gets none."""
+    train, denoise = settings.train, settings.denoise
+    drawing = {"negatives", "draw", "previous_share", "neighbour_share", "repeat_damping"}
+    is_drawn = (
+        train.model_dump(include=drawing, exclude_defaults=True) or denoise.verified_epochs or denoise.blend_epochs
+    )
+    return 1 if is_drawn or train.loss == "pairwise" or settings.mining.source != "ance" else 8
+
+
 def _steps(settings: Settings, sizes: Sizes, is_retriever: bool) -> int:
     """A query's further positives teach less and less, so a pass is the geometric mean of the queries and the pairs."""
-    size, denoise = settings.train.batch_size, settings.denoise
+    size, denoise = settings.train.queries_a_step, settings.denoise
     num_passes, least = (1, 30) if is_retriever else (2, 150)
     examples = num_passes * math.sqrt(sizes.queries * sizes.pairs)
     curriculum = (denoise.verified_epochs + denoise.blend_epochs) * sizes.queries
@@ -54,18 +67,17 @@ def _steps(settings: Settings, sizes: Sizes, is_retriever: bool) -> int:
 
 
 def _interval(settings: Settings, sizes: Sizes, steps: int) -> int:
-    """About as many steps as a refresh takes, in four to ten equal parts of the run."""
-    num_texts = sizes.passages + sizes.queries
-    refresh = num_texts // (_MINING_SPEED_UP * settings.train.batch_size * (1 + settings.train.negatives))
-    least = (10 if settings.train.patience else 4) + (settings.mining.lag or 0)  # patience needs scores to count
-    count = max(least, min(10, steps // max(10, refresh)))
+    """About twice as many steps as a refresh takes, in two to ten equal parts of the run."""
+    refresh = (sizes.passages + sizes.queries) // (_MINING_SPEED_UP * settings.train.passages_a_step)
+    least = (10 if settings.train.patience else 2) + (settings.mining.lag or 0)  # patience needs scores to count
+    count = max(least, min(10, steps // max(20, 2 * refresh)))
     return math.ceil(steps / count)
 
 
 def _rate(model: dict[str, Any]) -> float:
-    """A power law through 5e-4 for two layers 128 wide and the customary 2e-5 for BERT-base; half for a retriever."""
+    """A power law through 5e-4 for two layers 128 wide and 2e-5 for BERT-base. A retriever's steps are fewer."""
     rate = 5e-4 * (model["width"] * model["num_layers"] / 256) ** -0.9
-    return float(f"{rate / 2 if model['is_retriever'] else rate:.1g}")
+    return float(f"{rate * 1.5 if model['is_retriever'] else rate:.1g}")
 
 
 def _temperature(settings: Settings, model: dict[str, Any]) -> float:

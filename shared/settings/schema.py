@@ -105,8 +105,14 @@ class TrainSettings(Section):
     """Updates in all. Automatic: two passes and at least 150; for a retriever, one and at least 30."""
     max_tokens: Length | None = None
     """Training and mining read no more of a text; an export does. Automatic: 256, or a longer length that you set."""
-    batch_size: PositiveInt = 32
-    """Queries per update, over all ranks."""
+    batch_size: PositiveInt | None = None
+    """Queries per update, over all ranks. Automatic: 64 in groups, and otherwise 32, which costs about the same."""
+    group: PositiveInt | None = None
+    """Queries in a group whose positives are each other's hard negatives; 1 turns groups off. Automatic: 8, or 1."""
+    mask_copies: bool | None = None
+    """A near copy of a query's positive does not count as its negative. Automatic: on."""
+    blend: bool | None = None
+    """End by choosing on dev how much of the change from the starting weights to keep. Automatic: on."""
     negatives: PositiveInt = 1
     """Hard negatives per query per step."""
     draw: Literal["rank", "uniform", "simans"] = "rank"
@@ -126,7 +132,7 @@ class TrainSettings(Section):
     optimizer: Literal["adamw", "lamb"] = "adamw"
     """The update rule."""
     lr: PositiveFloat | None = None
-    """Peak learning rate. Automatic: from the model's size, and half that for a retriever."""
+    """Peak learning rate. Automatic: from the model's size, and half as much again for a retriever."""
     embedding_lr_factor: PositiveFloat = 5.0
     """The word embeddings learn at this many times the rate, since most words come up in few steps."""
     lr_warmup_steps: NonNegativeInt | None = None
@@ -144,13 +150,26 @@ class TrainSettings(Section):
     patience: PositiveInt | None = None
     """Stop early when this many scored checkpoints in a row have not beaten the best. Unset: never."""
     checkpoint_every: PositiveInt | None = None
-    """Automatic: about the steps that a refresh takes, from a tenth to a quarter of all, and at most 5,000."""
+    """Automatic: about twice the steps that a refresh takes, from a tenth to half of all, and at most 5,000."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`auto` is bf16 where the device has it, fp16 with loss scaling on older GPUs, else fp32."""
     token_budget: PositiveInt | None = None
     """Tokens whose activations a rank holds at once; a larger batch uses gradient caching. Automatic: from memory."""
     activation_checkpointing: bool = False
     """Recompute each layer in the backward pass, for when one long text does not fit."""
+
+    @property
+    def is_grouped(self) -> bool:
+        return (self.group or 1) > 1
+
+    @property
+    def queries_a_step(self) -> int:
+        return self.batch_size or (64 if self.is_grouped else 32)
+
+    @property
+    def passages_a_step(self) -> int:
+        """Without the negatives that groups draw, whose number depends on the data."""
+        return self.queries_a_step * (1 if self.is_grouped else 1 + self.negatives)
 
 
 class MiningSettings(Section):

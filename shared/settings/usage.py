@@ -44,6 +44,8 @@ def refuse_idle(settings: Settings) -> None:
     """For a new run: settings that others have left without effect."""
     values, usual = options_of(settings), options_of(Settings())
     changed = [key for key, value in values.items() if value != usual.get(key)]
+    if settings.train.is_grouped and (settings.train.loss == "pairwise" or settings.mining.source == "random"):
+        raise UserError("Groups need lists of negatives, and a loss over the whole batch. Leave out train.group.")
     for key in changed:
         if key in _NEEDS and not any(_holds(need, values) for need in _NEEDS[key]):
             raise UserError(f"{key} has no effect without {' or '.join(_NEEDS[key])}. Add that, or leave it out.")

@@ -9,6 +9,7 @@ import pytest
 from toys import cli, train
 
 from ance import api
+from ance.shared.run.directory import Run
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def history(status, keys=("source_step", "generation", "adopted_at_step", "metri
 def test_a_run_reports_what_it_did(name, stored, expected):
     status = api.status(stored / name)
     assert history(status) == history(expected["status"][name])
-    assert status["best"] == expected["status"][name]["best"]
+    assert status["best"] == expected["status"][name]["best"] | {"blend": None}
     report = api.report(stored / name)
     assert report["examples"] and report["distribution"]["step"] == status["best"]["step"]
 
@@ -42,6 +43,8 @@ def test_a_stopped_run_resumes_with_its_lag_weights_and_verdict(stored, expected
     train(run)
     status, keys = api.status(run), ("source_step", "generation", "adopted_at_step")
     assert history(status, keys) == history(whole, keys)
+    recipe = Run(run).settings().train
+    assert not recipe.is_grouped and not recipe.mask_copies and not recipe.blend and not status["best"]["blend"]
     assert status["best"]["metrics"] == pytest.approx(whole["best"]["metrics"], abs=0.05)  # processors differ
     assert min(weight for row in api.negatives(run) for weight in row["weights"]) < 0.3
     assert '"yes","id:q5","id:d200"' in api.verdict_sheet(run)

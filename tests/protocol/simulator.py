@@ -6,7 +6,7 @@ import random
 from dataclasses import dataclass, field, replace
 
 from ance.shared.run import policy
-from ance.shared.run.state import ORIGINAL, Checkpoint, Kept, Mined, Result, RunState, Score
+from ance.shared.run.state import BLEND, ORIGINAL, Blend, Checkpoint, Kept, Mined, Result, RunState, Score
 
 WAIT = None  # what a service yields, in place of seconds, to sleep until the directory changes
 
@@ -122,8 +122,8 @@ class Simulation:
                 self.put(self.generations, number)
             for number in policy.generations_to_prune(self.state()):
                 self.put(self.generations, number)
-            for step in policy.models_to_prune(self.state()):
-                self.put(self.best, step)
+            for model in policy.models_to_prune(self.state()):
+                self.put(self.best, (model.source_step, bool(model.score.blend)))
             if not (task := policy.next_task(self.state())):
                 yield WAIT
             elif self.take_up(task):
@@ -137,8 +137,8 @@ class Simulation:
     def take_up(self, task):
         if task.previous and not self.check(self.generations[task.previous]):
             return False
-        if task.model == "best":
-            assert self.best[task.step].source_digest == task.digest
+        if task.model in ("best", "blend"):
+            assert self.best[task.step, False].source_digest == task.digest.removeprefix(BLEND)
         if task.model != "checkpoint" or (self.held and self.held.digest == task.digest):
             return True
         assert self.checkpoints[task.step].digest == task.digest
@@ -153,12 +153,14 @@ class Simulation:
         """A kill may come between any two of its folders."""
         error = 0 if task.is_exact else random.Random(task.step).uniform(-0.05, 0.05)
         value = self.true_score(-1 if task.digest == ORIGINAL else task.step) + error
-        score = Score({self.schedule.metric: value}, not task.is_exact, value)
+        blend = Blend(0.5, 1) if task.model == "blend" else None
+        value += random.Random(task.step).uniform(-0.1, 0.1) if blend else 0
+        score = Score({self.schedule.metric: value}, not task.is_exact, value, blend=blend)
         result = Result(task.step, task.digest, score, task.generation, seconds=self.machine.refresh_seconds)
         result = self.results[task.digest].then(result) if task.digest in self.results else result
         model = Kept(task.step, task.digest, result.score)
-        if task.model in ("checkpoint", "start") and policy.is_worth_keeping(self.state(), model):
-            self.put(self.best, task.step, model)
+        if task.model in ("checkpoint", "start", "blend") and policy.is_worth_keeping(self.state(), model):
+            self.put(self.best, (task.step, bool(blend)), model)
             yield self.machine.refresh_seconds / 20
         if task.generation and task.step not in self.state().generations:
             self.put(self.generations, task.generation, Mined(task.generation, task.step, task.digest))

@@ -59,7 +59,7 @@ def test_an_earlier_model_is_scored_again_only_if_it_leads_the_last(earlier, aga
     state = state_at(100, {20: earlier, 100: score(0.8, False)})
     task = policy.next_task(state)
     assert (task and task.step, policy.best(state).source_step, policy.is_finished(state)) == (again, best, not again)
-    assert policy.models_to_prune(state) == ([] if again else [120 - best])
+    assert [own.source_step for own in policy.models_to_prune(state)] == ([] if again else [120 - best])
 
 
 def test_a_longer_serving_length_does_not_hide_the_leader():

@@ -9,6 +9,7 @@ from simulator import Deadlock, Machine, Simulation
 from ance.shared.errors import UserError
 from ance.shared.run import policy
 from ance.shared.run.schedule import FixedLag, FreeAdoption, Schedule
+from ance.shared.run.state import BLEND
 
 
 def cases(kind, count):
@@ -17,6 +18,7 @@ def cases(kind, count):
         every = rng.randint(1, 8)
         own = {FreeAdoption: {"max_staleness": rng.randint(0, 4 * every)}, FixedLag: {"lag": rng.randint(0, 3)}}
         shape = {"steps": rng.randint(1, 8 * every), "every": every, "warm_start": rng.choice([0, rng.randint(0, 9)])}
+        shape["blends"] = rng.random() < 0.5
         schedule = kind(**shape, patience=rng.choice([None, None, 1, 2]), **own.get(kind, {}))
         faults = rng.choice([0, 1, 6]), rng.choice([0, 0, 1, 6])
         machine = Machine(1.0, 10 ** rng.uniform(-1, 2), *faults, rng.choice(["step 0", "apart", "unknown"]))
@@ -41,7 +43,8 @@ def test_every_run_ends_with_an_exact_best_and_a_baseline(kind):
         best, last = policy.best(state), policy.last_step(state)
         assert not best.score.approximate and (state.baseline is None) == (state.original == "unknown"), case
         assert best.score.metrics["nDCG@10"] >= max(run.true_score(0), run.true_score(last)), case
-        assert len(state.kept) <= 3, case
+        assert len(state.kept) <= 3 + state.schedule.blends, case
+        assert any(digest.startswith(BLEND) for digest in state.all_results) == state.schedule.blends, case
 
 
 def test_staleness_stays_within_its_bound_and_mined_negatives_are_certain():

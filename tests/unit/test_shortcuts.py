@@ -16,8 +16,8 @@ from ance.shared.devices.device import default_device
 from ance.shared.model.backbones.attention import _attend_without_shift
 from ance.shared.model.saved.loading import load_encoder
 from ance.shared.run.directory import Run
+from ance.shared.run.order import queries_at
 from ance.shared.run.prepared import Prepared
-from ance.shared.run.schedule import queries_at
 from ance.shared.run.state import Score
 from ance.shared.settings.schema import MiningSettings, ModelSettings
 

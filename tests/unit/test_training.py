@@ -13,8 +13,8 @@ from ance import api
 from ance.shared.devices.ranks import Ranks
 from ance.shared.run.directory import Run
 from ance.shared.run.generation import Generation
+from ance.shared.run.order import queries_at
 from ance.shared.run.prepared import Prepared
-from ance.shared.run.schedule import queries_at
 from ance.shared.settings.schema import Settings
 from ance.trainer.batches.sampler import Sampler
 from ance.trainer.losses import infonce, pairwise

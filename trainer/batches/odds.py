@@ -10,6 +10,7 @@ from ...shared.settings.schema import Settings
 Draw = Callable[[np.ndarray], np.ndarray]
 
 SIMANS_SHARPNESS = 0.5
+_QUERIES_TO_DRAW = 20_000
 
 
 def by_rank(gaps: np.ndarray) -> np.ndarray:
@@ -46,6 +47,15 @@ def verified_share(settings: Settings, epoch: float, is_warm_start: bool) -> flo
     if not first and not blend:
         return 0.5 * is_warm_start
     return 1.0 if epoch < first else max(0.0, 1 - (epoch - first) / blend) if blend else 0.0
+
+
+def drawn_share(out_of_reach: float, num_queries: int) -> float:
+    """How often a query in a group also draws a negative, from the share of hard negatives that groups cannot reach.
+
+    Where those are few, they are the passages that new queries will ask for, and the model would learn to shun them.
+    Where the queries are few, it would learn their negatives by heart.
+    """
+    return min(1.0, max(0.0, (out_of_reach - 0.75) / 0.2)) * min(1.0, num_queries / _QUERIES_TO_DRAW)
 
 
 def without_replacement(odds: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

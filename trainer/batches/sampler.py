@@ -5,28 +5,39 @@ import numpy as np
 from ...shared.data.answers import contains_answer, has_answers
 from ...shared.data.ranking import NOTHING
 from ...shared.run.generation import Generation
+from ...shared.run.order import queries_at
 from ...shared.run.prepared import Prepared
-from ...shared.run.schedule import queries_at
 from ...shared.settings.schema import Settings
 from ...shared.storage.ragged import Ragged
 from .batch import Batch
-from .odds import DRAWS, by_rank, damp_repeats, most_confident, verified_share, without_replacement
+from .copies import near_copies
+from .groups import Groups
+from .odds import DRAWS, by_rank, damp_repeats, drawn_share, most_confident, verified_share, without_replacement
 
 
 class Sampler:
     def __init__(self, data: Prepared, settings: Settings) -> None:
         self._data, self._settings = data, settings
-        # The only state: what each query drew last, if repeats are damped.
+        self._groups = Groups(data, settings) if settings.train.is_grouped else None
+        self._drawn_share: tuple[int, float] = -1, 0.0  # for one generation
+        # What each query drew last, if repeats are damped.
         self.recent = np.full(
             (len(data.train), settings.train.negatives * bool(settings.train.repeat_damping)), NOTHING, np.int32
         )
 
+    @property
+    def state(self) -> dict[str, np.ndarray]:
+        """The live arrays that a checkpoint holds."""
+        return {"drawn": self.recent} | ({"seen": self._groups.seen} if self._groups else {})
+
     def draw(self, generation: Generation, step: int) -> Batch:
-        data, settings = self._data, self._settings
+        data, settings, known = self._data, self._settings, self._data.train.positives
         rng = np.random.default_rng([settings.seed, 1, step])
-        queries = queries_at(settings, step, len(data.train))
-        known = data.train.positives
-        chosen = known.offsets[queries] + rng.integers(known.lengths_of(queries))
+        if self._groups:
+            queries, chosen = self._groups.take(generation, step, rng)
+        else:
+            queries = queries_at(settings, step, len(data.train))
+            chosen = known.offsets[queries] + rng.integers(known.lengths_of(queries))
         positives = known.values[chosen]
         if generation.promoted is not None:
             extra = generation.promoted.lengths_of(queries)
@@ -40,6 +51,9 @@ class Sampler:
             negatives = np.where(drawn == NOTHING, negatives, drawn)
         if self.recent.size:
             self.recent[queries] = negatives
+        if self._groups:  # a query's own positive fills the place of a negative that it does without
+            is_needed = self._needed_beside(self._groups, generation, queries, negatives, rng)
+            negatives = np.where(is_needed, negatives, positives[:, None])
 
         passages, places = np.unique(
             data.corpus.originals[np.column_stack([positives, negatives])], return_inverse=True
@@ -47,7 +61,21 @@ class Sampler:
         weights = np.full((len(queries), len(passages)), settings.train.loss != "pairwise", np.float32)
         np.put_along_axis(weights, places[:, 1:], 1, 1)
         self._weigh(weights, generation, queries, passages)
+        if settings.train.mask_copies:
+            tokens = data.tokens.train.take(queries), data.tokens.passages.take(passages)
+            is_verified = data.train.verified.take(queries).contains(passages[None, :])
+            weights[near_copies(*tokens, places[:, 0]) & ~is_verified] = 0
         return Batch(queries, passages, places[:, 0], weights)
+
+    def _needed_beside(
+        self, groups: Groups, generation: Generation, queries: np.ndarray, rows: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Which drawn negatives add to the groups: verified ones, and a share of those that are nobody's positive."""
+        if self._drawn_share[0] != generation.number:
+            share = drawn_share(groups.share_out_of_reach(generation), len(self._data.train))
+            self._drawn_share = generation.number, share
+        is_verified = self._data.train.verified.take(queries).contains(rows)
+        return is_verified | (~groups.is_positive(rows) & (rng.random(rows.shape) < self._drawn_share[1]))
 
     def _hard_negatives(
         self,

@@ -1,15 +1,15 @@
 """How much disk a run takes."""
 
+from ..run.directory import Run
+from ..run.history import History
+from ..run.schedule import Schedule
 from ..storage.publish import Published
-from .directory import Run
-from .history import History
-from .schedule import Schedule
 
 
 def peak_bytes(schedule: Schedule, model: int, generation: int) -> int:
-    """Beside `data/`. A checkpoint is three times its model, and up to four models stand in `best/`."""
+    """Beside `data/`. A checkpoint is three times its model, and up to five models stand in `best/` and `work/`."""
     num_kept = min(schedule.most_kept, schedule.steps // schedule.every + 2)
-    return num_kept * (3 * model + generation) + 4 * model + 3 * generation
+    return num_kept * (3 * model + generation) + 5 * model + 3 * generation
 
 
 def bytes_to_finish(run: Run) -> int:
