@@ -15,7 +15,9 @@ $(READY): pyproject.toml constraints.txt
 demo: $(READY)
 	$(BIN)/ance demo
 
+# The tests start many processes, which should not each compile the source.
 test: $(READY)
+	$(BIN)/python -m compileall -q api inferencer scripts shared trainer
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)

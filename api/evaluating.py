@@ -69,7 +69,7 @@ def _rank(settings: Settings, dataset: Dataset, name: str) -> Ranking:
 
         return search_bm25(dataset, settings.data.bm25, [(name, DEPTH, False)])[0]
 
-    from ..inferencer.evaluate import rank
+    from ..inferencer.scoring.evaluate import rank
 
     return rank(open_encoder(settings.model), dataset.split(name), dataset.corpus, settings.mining)
 

@@ -2,7 +2,7 @@
 
 import argparse
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +49,6 @@ STUDIES = {
     "batches-dev": on_six_sets(
         {
             "BM25's, drawn": DRAWN | {"mining.source": "bm25"},
-            "mined, drawn": DRAWN,
             "BM25's groups, blended": {"mining.source": "bm25", "train.group": 8},
             "defaults": {},
         }
@@ -149,7 +148,10 @@ def main() -> None:
         "--results", type=Path, default=Path("runs/quality.jsonl"), help="finished trials, kept between calls"
     )
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--sets", nargs="+", help="only these, of each study's")
     options = parser.parse_args()
+    for name, study in STUDIES.items() if options.sets else ():
+        STUDIES[name] = replace(study, data=tuple(data for data in study.data if data in options.sets))
 
     def trials(name: str, arm: str, data: str) -> list[Trial]:
         study = STUDIES[name]

@@ -7,15 +7,13 @@ from ..shared.data.ranking import Ranking
 from ..shared.data.store import Corpus, Split
 from ..shared.model.encoder import Encoder
 from ..shared.settings.schema import MiningSettings
-from .search.precision import Precision, Sample, choose_precision
+from .search.precision import MIN_PASSAGES_TO_APPROXIMATE, Precision, Sample, choose_precision
 from .search.top_k import Search, retrieve
-
-_MIN_PASSAGES_TO_APPROXIMATE = 2000  # below this, checking an approximation takes as long as doing without
 
 
 def mine(encoder: Encoder, split: Split, corpus: Corpus, settings: MiningSettings) -> Ranking:
     sample = Sample.of_texts(encoder, split, corpus)
-    is_large = len(corpus) >= _MIN_PASSAGES_TO_APPROXIMATE
+    is_large = len(corpus) >= MIN_PASSAGES_TO_APPROXIMATE
     precision = choose_precision(encoder, sample, settings) if is_large else Precision.plain(encoder.device)
     encoding = precision.encoding(encoder, sample, settings.token_budget)
     search = Search.of_split(encoding(split.texts, "query"), split, corpus, search_depth(split, settings.depth), True)

@@ -83,10 +83,18 @@ class _Judge:
     def __call__(self, model: RunModel, folder: Path) -> tuple[Score, Distribution]:
         known, score = self._history.details([model.digest]).get(model.digest, {}), model.score
         result = self._state.all_results.get(model.digest)
-        if score and not score.approximate and result and score == result.score and "distribution" in known:
+        # Of step 0, only the order of the first hits may be exact.
+        if (
+            model.step
+            and score
+            and not score.approximate
+            and result
+            and score == result.score
+            and "distribution" in known
+        ):
             return score, Distribution(**known["distribution"])
 
-        from ...inferencer.evaluate import as_served
+        from ...inferencer.scoring.evaluate import as_served
 
         is_cut = model.step and Prepared.open(self._run, verify=False).is_cut()
         cut = self._on_dev(folder, self._settings.train.max_tokens) if is_cut else None
@@ -105,7 +113,7 @@ class _Judge:
         return bool(baseline and baseline.metrics[metric] > score.metrics[metric])
 
     def _measure(self, model: Path, max_tokens: int | None = None) -> Scored:
-        from ...inferencer.evaluate import rank
+        from ...inferencer.scoring.evaluate import rank
 
         data, settings = Prepared.open(self._run, verify=False), self._settings
         encoder = open_encoder(ModelSettings(name=str(model))).cut_at(max_tokens)

@@ -19,6 +19,7 @@ from .index_choice import fastest_index
 
 MIN_OVERLAP = 0.90
 OVERLAP_DEPTH = 200
+MIN_PASSAGES_TO_APPROXIMATE = 2000  # below this, checking an approximation takes as long as doing without
 _NUM_QUERIES, _NUM_PASSAGES = 128, 512
 _CALIBRATION_TOKENS = 2500
 _MIN_TOKENS_TO_COMPILE = 1_000_000  # compiling takes seconds, which the refreshes of a smaller corpus do not win back
@@ -101,22 +102,31 @@ class Sample:
 
 
 def choose_precision(encoder: Encoder, sample: Sample, settings: MiningSettings) -> Precision:
-    device, exact = encoder.device, settings.precision == "exact"
-    plain = Precision.plain(device)
-    if not exact and (candidates := _candidates(encoder, sample)):
-        expected, index = sample.top(plain.encoding(encoder, sample), plain.index), fastest_index(device, exact=False)
+    if settings.precision != "exact" and _candidates(encoder, sample):
+        index = fastest_index(encoder.device, exact=False)
         if index == "faiss" and encoder.scorer.can_search_candidates:
             index = "faiss-candidates"
-        for arithmetic in candidates:
-            try:
-                found = overlap(expected, sample.top(Precision(arithmetic, index).encoding(encoder, sample), index))
-            except Exception as error:  # overflow, no compiler, no kernel for this card: all mean "try the next"
-                logger.warning("Mining in %s failed (%s).", arithmetic, str(error).partition("\n")[0])
-                continue
-            logger.info("Mining in %s overlaps float32's top %d by %.2f.", arithmetic, OVERLAP_DEPTH, found)
-            if found >= MIN_OVERLAP:
-                return Precision(arithmetic, index, round(found, 4))
-    return Precision("fp32", fastest_index(device, exact=True))
+        if found := approximation(encoder, sample, index):
+            logger.info(
+                "Mining in %s overlaps float32's top %d by %.2f.", found.arithmetic, OVERLAP_DEPTH, found.overlap
+            )
+            return found
+    return Precision("fp32", fastest_index(encoder.device, exact=True))
+
+
+def approximation(encoder: Encoder, sample: Sample, index: IndexKind) -> Precision | None:
+    """The fastest that is close enough."""
+    plain, candidates = Precision.plain(encoder.device), _candidates(encoder, sample)
+    expected = sample.top(plain.encoding(encoder, sample), plain.index) if candidates else np.zeros(0)
+    for arithmetic in candidates:
+        try:
+            found = overlap(expected, sample.top(Precision(arithmetic, index).encoding(encoder, sample), index))
+        except Exception as error:  # overflow, no compiler, no kernel for this card: all mean "try the next"
+            logger.warning("Encoding in %s failed (%s).", arithmetic, str(error).partition("\n")[0])
+            continue
+        if found >= MIN_OVERLAP:
+            return Precision(arithmetic, index, round(found, 4))
+    return None
 
 
 def overlap(expected: np.ndarray, found: np.ndarray) -> float:

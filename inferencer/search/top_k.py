@@ -81,11 +81,15 @@ class Search:
         np.maximum(self.positive_scores, positive_scores, out=self.positive_scores)
 
     def ranking(self, corpus: Corpus, depth: int | None = None) -> Ranking:
+        ranking = self.distinct_ranking(depth)
+        ranking.add_copies(corpus)
+        return ranking
+
+    def distinct_ranking(self, depth: int | None = None) -> Ranking:
         hits = self.hits[:, :depth]
         ranking = Ranking(hits.astype(np.int32), np.empty(hits.shape, np.float32), self.positive_scores)
         for block in self._blocks():
             ranking.scores[block] = -_ordered((hits[block] >> 32).astype(np.int32)).view(np.float32)
-        ranking.add_copies(corpus)
         return ranking
 
     def _blocks(self) -> list[slice]:

@@ -9,6 +9,7 @@ from .schema import Settings
 
 _MAX_TOKENS = 256
 _MAX_INTERVAL = 5000  # steps
+_QUERIES_TO_GROUP = 128  # two batches; fewer leave groups nothing to choose from
 _MINING_SPEED_UP = 4  # texts that a refresh gets through while training gets through one
 
 
@@ -21,7 +22,7 @@ class Sizes(NamedTuple):
 def resolve(settings: Settings, sizes: Sizes, model: dict[str, Any]) -> Settings:
     """Fill in what is still automatic. `model` is from `facts_of`."""
     max_tokens = max(_MAX_TOKENS, settings.model.passage_tokens or 0, settings.model.query_tokens or 0)
-    settings = settings_from({"train.group": _group(settings)} | options_of(settings) | model["settings"])
+    settings = settings_from({"train.group": _group(settings, sizes)} | options_of(settings) | model["settings"])
     train, is_retriever = settings.train, model["is_retriever"]
     steps = train.steps or _steps(settings, sizes, is_retriever)
     interval = _interval(settings, sizes, steps)
@@ -47,14 +48,15 @@ def resolve(settings: Settings, sizes: Sizes, model: dict[str, Any]) -> Settings
     return settings_from(automatic | options_of(settings))
 
 
-def _group(settings: Settings) -> int:
+def _group(settings: Settings, sizes: Sizes) -> int:
     """Groups take the place of most draws, so whoever says how to draw gets none."""
     train, denoise = settings.train, settings.denoise
     drawing = {"negatives", "draw", "previous_share", "neighbour_share", "repeat_damping"}
     is_drawn = (
         train.model_dump(include=drawing, exclude_defaults=True) or denoise.verified_epochs or denoise.blend_epochs
     )
-    return 1 if is_drawn or train.loss == "pairwise" or settings.mining.source != "ance" else 8
+    is_possible = train.loss != "pairwise" and settings.mining.source == "ance" and sizes.queries >= _QUERIES_TO_GROUP
+    return 8 if is_possible and not is_drawn else 1
 
 
 def _steps(settings: Settings, sizes: Sizes, is_retriever: bool) -> int:

@@ -59,6 +59,11 @@ class Ragged:
         lengths = self.lengths_of(rows)
         return self.from_lengths(self.values[spans(self.offsets[rows], lengths)], lengths)
 
+    def beside(self, other: "Ragged") -> Self:
+        """Each row, followed by the same row of the other."""
+        order = np.argsort(np.concatenate([self.owners, other.owners]), kind="stable")
+        return self.from_lengths(np.concatenate([self.values, other.values])[order], self.lengths + other.lengths)
+
     def where(self, keep: np.ndarray) -> Self:
         """The same rows with only the values marked in `keep`."""
         return self.from_lengths(self.values[keep], np.bincount(self.owners[keep], minlength=len(self)))

@@ -10,7 +10,7 @@ from sentence_transformers import SentenceTransformer
 from toys import QUICK, cli, train
 
 from ance import api
-from ance.inferencer.blend import choose_blend
+from ance.inferencer.scoring.blend import choose_blend
 from ance.shared.storage.publish import Published, publish
 
 METRIC = "nDCG@10"

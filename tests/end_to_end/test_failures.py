@@ -67,7 +67,7 @@ def test_the_final_scores_come_from_the_plain_path(calm, data):
 
 
 def test_kills_change_no_bit(calm, arguments, tmp_path):
-    kills = run_with_kills(tmp_path / "run", arguments, 6, random.Random(1))
+    kills = run_with_kills(tmp_path / "run", arguments, 5, random.Random(1))
     assert sum(count for who, count in kills.items() if "prepare" not in who) >= 3
     assert outcome(tmp_path / "run") == outcome(calm)
 

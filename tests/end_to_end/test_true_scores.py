@@ -2,12 +2,16 @@
 
 import json
 import shutil
+from unittest import mock
 
 import pytest
 from sentence_transformers import SentenceTransformer
 from toys import QUICK, WORDS, cli, read_jsonl, sentences, train, write_beir, write_jsonl
 
 from ance import api
+from ance.inferencer import workbench
+from ance.inferencer.search import precision
+from ance.shared.model.backbones.kernels import has_onednn
 from ance.shared.storage.publish import Published
 
 METRIC = "nDCG@10"
@@ -80,6 +84,27 @@ def test_an_export_has_the_model_s_own_length_unless_dev_prefers_the_cut(where, 
         for model in (out, run):
             assert on_dev(data, model)[METRIC] == pytest.approx(status["best"]["metrics"][METRIC], abs=1e-4)
     assert status["baseline"]["metrics"] == pytest.approx(on_dev(data, long_model), abs=1e-4)
+
+
+@pytest.mark.skipif(not has_onednn(), reason="needs int8")
+@pytest.mark.parametrize("changes", [{}, {"model.passage_tokens": 8}])
+def test_a_baseline_from_rounded_vectors_has_the_exact_top_ten(changes, model, tmp_path, monkeypatch):
+    texts = sentences(2500, longest=12)
+    queries = {
+        row: " ".join(text.split()[:-1] or text.split()) + f" {WORDS[row % 240]}"
+        for row, text in enumerate(texts[:520])
+    }
+    qrels = {"train": [(row, row, 1) for row in range(20)], "dev": [(row, row, 1) for row in range(20, 520)]}
+    data = write_beir(tmp_path / "data", dict(enumerate(texts)), queries, qrels)
+    settled = mock.Mock(wraps=workbench.settle_top)
+    monkeypatch.setattr(workbench, "settle_top", settled)
+    monkeypatch.setattr(precision, "_candidates", lambda *_: ["int8"])
+    monkeypatch.setattr(precision, "MIN_OVERLAP", 0)
+    settings = IDLE | changes | {"train.blend": False, "train.checkpoint_every": 12, "mining.lag": 0}
+    found = api.status(train(tmp_path / "run", data=data, model=model, settings=settings))["baseline"]["metrics"]
+    expected = on_dev(data, model)
+    assert settled.called and found != expected and found == pytest.approx(expected, abs=0.01)
+    assert (found[METRIC], found["RR@10"]) == pytest.approx((expected[METRIC], expected["RR@10"]), abs=1e-9)
 
 
 def test_a_partial_refresh_claims_no_dev_score(model, tmp_path):

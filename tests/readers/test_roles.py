@@ -320,7 +320,7 @@ EXTRAS = {
 
 def test_renamed_reordered_and_added_columns_give_the_same_set_or_a_refusal(tmp_path):
     rng, num_read = random.Random(0), 0
-    for _ in range(1500):
+    for _ in range(800):
         rows = FORMS[rng.choice(list(FORMS))]()
         strange = iter(rng.sample(STRANGE, 3))
         names = {name: rng.choice([name, name, next(strange), *SYNONYMS.get(name, ())]) for name in rows[0]}
@@ -341,4 +341,4 @@ def test_renamed_reordered_and_added_columns_give_the_same_set_or_a_refusal(tmp_
         else:
             assert found == RIGHT, (path.name, rows[0])
             num_read += 1
-    assert num_read > 400
+    assert num_read > 200

@@ -34,12 +34,12 @@ def resolved(model, passages, queries, pairs=None, **settings):
 @pytest.mark.parametrize(
     ("model", "sizes", "expected"),
     [
-        (TINY, (15_825, 11_247, 12_771), (750, 108, 75, 5e-4, 0.1)),
-        (TINY, (3_633, 2_590, 110_575), (1058, 106, 105, 5e-4, 0.1)),
-        (TINY, (200, 180), (150, 15, 15, 5e-4, 0.1)),
-        (MINILM, (200, 180), (30, 8, 0, 3e-5, 0.05)),
-        (MINILM | {"num_layers": 12, "unrelated_cosine": 0.72}, (10_000, 9_000), (282, 71, 0, 2e-5, 0.014)),
-        (TINY | {"width": 768, "num_layers": 12}, (8_800_000, 500_000), (31_250, 5000, 3125, 2e-5, 0.1)),
+        (TINY, (15_825, 11_247, 12_771), (375, 188, 37, 5e-4, 0.1)),
+        (TINY, (3_633, 2_590, 110_575), (529, 53, 52, 5e-4, 0.1)),
+        (TINY, (200, 180), (150, 22, 15, 5e-4, 0.1)),
+        (MINILM, (200, 180), (30, 15, 0, 1e-4, 0.05)),
+        (MINILM | {"num_layers": 12, "unrelated_cosine": 0.72}, (10_000, 9_000), (141, 71, 0, 6e-5, 0.014)),
+        (TINY | {"width": 768, "num_layers": 12}, (8_800_000, 500_000), (15_625, 5000, 1562, 2e-5, 0.1)),
     ],
 )
 def test_the_recipe_follows_from_the_sizes(model, sizes, expected):
@@ -49,7 +49,7 @@ def test_the_recipe_follows_from_the_sizes(model, sizes, expected):
 
 def test_a_curriculum_and_patience_get_room():
     assert resolved(MINILM, 9000, 3200, denoise__verified_epochs=2, denoise__blend_epochs=3).train.steps == 600
-    assert resolved(MINILM, 90_000, 3200, train__patience=3).train.checkpoint_every == 10
+    assert resolved(MINILM, 90_000, 3200, train__patience=3).train.checkpoint_every == 5
 
 
 @given(
@@ -61,7 +61,7 @@ def test_every_automatic_schedule_reaches_mined_negatives(model, passages, queri
     assert lag is not None or schedule.max_staleness >= 3 * schedule.every
 
 
-def test_a_second_run_from_a_retriever_is_gentler_and_says_what_it_chose(finished, data, tmp_path, caplog):
+def test_a_second_run_from_a_retriever_is_shorter_and_says_what_it_chose(finished, data, tmp_path, caplog):
     with caplog.at_level(logging.INFO, "ance"):
         api.prepare(tmp_path / "run", data=data, model=finished)
     train = Run(tmp_path / "run").settings().train

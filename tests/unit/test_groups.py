@@ -19,7 +19,7 @@ from ance.trainer.batches.sampler import Sampler
 @pytest.fixture
 def opened(prepare):
     def open_run(*name, **settings):
-        run = Run(prepare(*name, **settings))
+        run = Run(prepare(*name, **{"train__group": 8} | settings))
         data = Prepared.open(run)
         return data, Generation.load(data.bm25), run.settings()
 

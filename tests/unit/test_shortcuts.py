@@ -69,7 +69,8 @@ def test_attention_is_right_however_large_the_scores(scale):
 
 def test_only_the_queries_that_the_trainer_will_reach_are_mined(prepare):
     runs = [
-        prepare(which, mining__queries=which, mining__lag=1, mining__precision="exact") for which in ("all", "next")
+        prepare(which, mining__queries=which, mining__lag=1, mining__precision="exact", train__group=1)
+        for which in ("all", "next")
     ]
     for run in runs:
         train(run)
@@ -105,7 +106,7 @@ def test_a_gpu_compiles_only_for_a_large_corpus(corpus_size, expected, trained, 
 def test_the_leader_is_confirmed_and_the_last_model_does_not_lose_to_a_damaged_one(
     is_damaged, best, prepare, monkeypatch
 ):
-    run, refresh = prepare(mining__lag=0), Refresher.__call__
+    run, refresh = prepare(mining__lag=0, train__blend=False), Refresher.__call__
 
     def scripted(self, task):
         if task.step == 40 and is_damaged:

@@ -5,7 +5,8 @@ import torch
 
 from ...shared.storage.ragged import Ragged
 
-_MIN_OVERLAP = 0.75  # of two texts' sets of tokens
+_MIN_OVERLAP = 0.6  # of two texts' sets of tokens
+_MIN_SHARED = 16  # tokens; in a shorter text, one word may well be the point
 _NUM_BUCKETS = 2039  # a prime, and far more than a text has tokens
 
 
@@ -18,7 +19,7 @@ def near_copies(queries: Ragged, passages: Ragged, positives: np.ndarray) -> np.
     held = _buckets(passages)
     own, sizes = held[positives], held.sum(1)
     shared, asked = own @ held.T, own * _buckets(queries)
-    is_alike = shared >= _MIN_OVERLAP * (sizes[positives, None] + sizes - shared)
+    is_alike = shared >= (_MIN_OVERLAP * (sizes[positives, None] + sizes - shared)).clamp(min=_MIN_SHARED)
     return (is_alike & (asked @ held.T == asked.sum(1, keepdim=True))).numpy()
 
 

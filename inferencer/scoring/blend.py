@@ -12,21 +12,21 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from ..shared.data.ranking import NOTHING
-from ..shared.errors import Damaged
-from ..shared.model.encoder import Encoder
-from ..shared.model.encoding import Encoding
-from ..shared.model.saved.saving import save_files, weight_files
-from ..shared.run.directory import Run
-from ..shared.run.history import History
-from ..shared.run.policy import Task
-from ..shared.run.prepared import Prepared
-from ..shared.run.state import BLEND, Blend
-from ..shared.settings.schema import Settings
-from ..shared.storage.publish import Published, publish
-from ..shared.storage.ragged import Ragged
-from .search.index import plain_index
-from .search.top_k import Search, scan, shards_of
+from ...shared.data.ranking import NOTHING
+from ...shared.errors import Damaged
+from ...shared.model.encoder import Encoder
+from ...shared.model.encoding import Encoding
+from ...shared.model.saved.saving import save_files, weight_files
+from ...shared.run.directory import Run
+from ...shared.run.history import History
+from ...shared.run.policy import Task
+from ...shared.run.prepared import Prepared
+from ...shared.run.state import BLEND, Blend
+from ...shared.settings.schema import Settings
+from ...shared.storage.publish import Published, publish
+from ...shared.storage.ragged import Ragged
+from ..search.index import plain_index
+from ..search.top_k import Search, scan, shards_of
 
 NUM_CANDIDATES = 30  # for each query
 

@@ -2,15 +2,15 @@
 
 from torch import Tensor
 
-from ..shared.data.ranking import Ranking
-from ..shared.data.store import Corpus, Split
-from ..shared.metrics.measures import AUC_DEPTH, DEPTH, Pool, Scored
-from ..shared.model.encoder import Encoder
-from ..shared.model.encoding import Encoding
-from ..shared.run.state import Score
-from ..shared.settings.schema import MiningSettings, Settings
-from .search.index import plain_index
-from .search.top_k import Search, retrieve
+from ...shared.data.ranking import Ranking
+from ...shared.data.store import Corpus, Split
+from ...shared.metrics.measures import AUC_DEPTH, DEPTH, Pool, Scored
+from ...shared.model.encoder import Encoder
+from ...shared.model.encoding import Encoding
+from ...shared.run.state import Score
+from ...shared.settings.schema import MiningSettings, Settings
+from ..search.index import plain_index
+from ..search.top_k import Search, retrieve
 
 
 def rank(encoder: Encoder, split: Split, corpus: Corpus, settings: MiningSettings) -> Ranking:

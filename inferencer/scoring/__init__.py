@@ -1,0 +1,1 @@
+"""What a model is worth on judged queries, and which blend of it is best."""
