@@ -45,13 +45,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of benchmark data")
     parser.add_argument("--results", type=Path, default=Path("runs/starts.json"), help="kept between calls")
+    parser.add_argument("--sizes", nargs="+", type=int, choices=SIZES, default=SIZES)
     options = parser.parse_args()
     options.results.parent.mkdir(parents=True, exist_ok=True)
     results = json.loads(options.results.read_text()) if options.results.exists() else {}
     print(hardware())
     with tempfile.TemporaryDirectory() as scratch:
         write_data(options.data / "medquad", Path(scratch))
-        for size in SIZES:
+        for size in options.sizes:
             for model in (TINY, MINILM, E5):
                 if (name := f"{Path(model).name}, {size:,} pairs") not in results:
                     results[name] = trial(Path(scratch), model, size)
