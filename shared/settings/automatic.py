@@ -25,13 +25,14 @@ def resolve(settings: Settings, sizes: Sizes, model: dict[str, Any]) -> Settings
     settings = settings_from({"train.group": _group(settings, sizes)} | options_of(settings) | model["settings"])
     train, is_retriever = settings.train, model["is_retriever"]
     steps = train.steps or _steps(settings, sizes, is_retriever)
-    interval = _interval(settings, sizes, steps)
+    interval = _interval(settings, sizes, steps, is_retriever)
     every = train.checkpoint_every or min(interval, _MAX_INTERVAL)
     lag, bound = settings.mining.lag or 0, settings.mining.max_staleness
     if settings.mining.is_reproducible and bound is not None and bound < (lag + 1) * every - 1:
         raise UserError(
             f"With mining.lag={lag}, negatives get {(lag + 1) * every - 1} steps stale. Leave out mining.max_staleness."
         )
+    warm_start = interval if not train.checkpoint_every and steps >= 10 else steps // 10
     automatic = {
         "train.max_tokens": max_tokens,
         "train.steps": steps,
@@ -39,7 +40,7 @@ def resolve(settings: Settings, sizes: Sizes, model: dict[str, Any]) -> Settings
         "train.mask_copies": True,
         "train.blend": True,
         "train.checkpoint_every": every,
-        "train.warm_start_steps": 0 if is_retriever else steps // 10,
+        "train.warm_start_steps": 0 if is_retriever else warm_start,
         "train.lr": _rate(model),
         "train.lr_warmup_steps": min(5000, steps // 10),
         "train.temperature": _temperature(settings, model),
@@ -68,11 +69,14 @@ def _steps(settings: Settings, sizes: Sizes, is_retriever: bool) -> int:
     return max(least, math.ceil((curriculum + examples) / size))
 
 
-def _interval(settings: Settings, sizes: Sizes, steps: int) -> int:
-    """About twice as many steps as a refresh takes, in two to ten equal parts of the run."""
+def _interval(settings: Settings, sizes: Sizes, steps: int, is_retriever: bool) -> int:
+    """About twice as many steps as a refresh takes, in up to ten equal parts of the run.
+
+    A plain encoder changes far more than a retriever does, so its negatives go stale sooner.
+    """
     refresh = (sizes.passages + sizes.queries) // (_MINING_SPEED_UP * settings.train.passages_a_step)
-    least = (10 if settings.train.patience else 2) + (settings.mining.lag or 0)  # patience needs scores to count
-    count = max(least, min(10, steps // max(20, 2 * refresh)))
+    least = 10 if settings.train.patience else 2 if is_retriever else 5  # patience needs scores to count
+    count = max(least + (settings.mining.lag or 0), min(10, steps // max(20, 2 * refresh)))
     return math.ceil(steps / count)
 
 

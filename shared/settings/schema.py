@@ -144,7 +144,7 @@ class TrainSettings(Section):
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """Replaces every dropout rate of the model while it trains."""
     warm_start_steps: NonNegativeInt | None = None
-    """Steps on BM25 negatives before any checkpoint is mined. Automatic: a tenth of all, or 0 for a retriever."""
+    """Steps on BM25 negatives before a checkpoint is mined. Automatic: up to a fifth of all, or 0 for a retriever."""
     warm_start_lr: PositiveFloat | None = None
     """Give the warm start a schedule of its own with this peak; `train.lr` then starts afresh after it."""
     patience: PositiveInt | None = None

@@ -34,12 +34,12 @@ def resolved(model, passages, queries, pairs=None, **settings):
 @pytest.mark.parametrize(
     ("model", "sizes", "expected"),
     [
-        (TINY, (15_825, 11_247, 12_771), (375, 188, 37, 5e-4, 0.1)),
-        (TINY, (3_633, 2_590, 110_575), (529, 53, 52, 5e-4, 0.1)),
-        (TINY, (200, 180), (150, 22, 15, 5e-4, 0.1)),
+        (TINY, (15_825, 11_247, 12_771), (375, 75, 75, 5e-4, 0.1)),
+        (TINY, (3_633, 2_590, 110_575), (529, 53, 53, 5e-4, 0.1)),
+        (TINY, (200, 180), (150, 22, 22, 5e-4, 0.1)),
         (MINILM, (200, 180), (30, 15, 0, 1e-4, 0.05)),
         (MINILM | {"num_layers": 12, "unrelated_cosine": 0.72}, (10_000, 9_000), (141, 71, 0, 6e-5, 0.014)),
-        (TINY | {"width": 768, "num_layers": 12}, (8_800_000, 500_000), (15_625, 5000, 1562, 2e-5, 0.1)),
+        (TINY | {"width": 768, "num_layers": 12}, (8_800_000, 500_000), (15_625, 3125, 3125, 2e-5, 0.1)),
     ],
 )
 def test_the_recipe_follows_from_the_sizes(model, sizes, expected):
