@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from .schedule import Schedule
 from .state import BLEND, ORIGINAL, Checkpoint, Kept, Mined, RunState
 
 
@@ -118,19 +119,19 @@ def generations_to_prune(state: RunState) -> list[int]:
 def is_worth_keeping(state: RunState, model: Kept) -> bool:
     """Whether a model that has just been scored belongs in `best/`, and is not there yet."""
     is_there = any(own.source_digest == model.source_digest for own in state.kept)
-    return not is_there and model in _models_to_keep([model, *state.kept], state.schedule.metric)
+    return not is_there and model in _models_to_keep([model, *state.kept], state.schedule)
 
 
 def models_to_prune(state: RunState) -> list[Kept]:
-    wanted = _models_to_keep(state.kept, state.schedule.metric)
+    wanted = _models_to_keep(state.kept, state.schedule)
     return [own for own in state.kept if own not in wanted]
 
 
-def _models_to_keep(models: list[Kept], metric: str) -> list[Kept]:
+def _models_to_keep(models: list[Kept], schedule: Schedule) -> list[Kept]:
     """Step 0; the best with exact scores, blended and not; and the leader in training, which may yet beat those."""
-    exact = [own for own in models if not own.score.approximate]
+    exact, metric = [own for own in models if not own.score.approximate], schedule.metric
     chosen = _best_of(exact, metric), _best_of([own for own in exact if not own.score.blend], metric), _leader(models)
-    return [own for own in models if own.source_step == 0 or own in chosen]
+    return [own for own in models if own.source_step == 0 or own in (*chosen, *_to_blend(exact, schedule))]
 
 
 def _checkpoint_task(state: RunState, checkpoint: Checkpoint) -> Task | None:
@@ -172,14 +173,21 @@ def _baseline_task(state: RunState) -> Task | None:
 
 
 def _closing_task(state: RunState) -> Task | None:
-    """After the last step: a model that may be the best but has only an approximate score, and then the blend."""
+    """After the last step: a model that may be the best but has only an approximate score, and then the blends."""
     for own in (_leader(state.kept), best(state)):
         if own and own.score.approximate:
             return Task("best", own.source_step, own.source_digest, is_exact=True)
-    own = _best_of(_trained(state.kept), state.schedule.metric) if state.schedule.blends else None
-    if own and BLEND + own.source_digest not in state.all_results:
-        return Task("blend", own.source_step, BLEND + own.source_digest, is_exact=True)
+    for own in _to_blend(state.kept, state.schedule):
+        if BLEND + own.source_digest not in state.all_results:
+            return Task("blend", own.source_step, BLEND + own.source_digest, is_exact=True)
     return None
+
+
+def _to_blend(models: list[Kept], schedule: Schedule) -> list[Kept]:
+    """The latest too: where it has lost to an earlier one by memorising, it may have the most to give."""
+    trained = _trained(models) if schedule.blends else []
+    latest = max(trained, key=lambda own: own.source_step, default=None)
+    return [own for own in (latest, _best_of(trained, schedule.metric)) if own]
 
 
 def _trained(models: list[Kept]) -> list[Kept]:

@@ -7,9 +7,9 @@ from ..storage.publish import Published
 
 
 def peak_bytes(schedule: Schedule, model: int, generation: int) -> int:
-    """Beside `data/`. A checkpoint is three times its model, and up to five models stand in `best/` and `work/`."""
+    """Beside `data/`. A checkpoint is three times its model, and up to six models stand in `best/` and `work/`."""
     num_kept = min(schedule.most_kept, schedule.steps // schedule.every + 2)
-    return num_kept * (3 * model + generation) + 5 * model + 3 * generation
+    return num_kept * (3 * model + generation) + 6 * model + 3 * generation
 
 
 def bytes_to_finish(run: Run) -> int:

@@ -43,8 +43,8 @@ def test_every_run_ends_with_an_exact_best_and_a_baseline(kind):
         best, last = policy.best(state), policy.last_step(state)
         assert not best.score.approximate and (state.baseline is None) == (state.original == "unknown"), case
         assert best.score.metrics["nDCG@10"] >= max(run.true_score(0), run.true_score(last)), case
-        assert len(state.kept) <= 3 + state.schedule.blends, case
-        assert any(digest.startswith(BLEND) for digest in state.all_results) == state.schedule.blends, case
+        assert len(state.kept) <= 3 + 2 * state.schedule.blends, case
+        assert (BLEND + state.checkpoints[last].digest in state.all_results) == state.schedule.blends, case
 
 
 def test_staleness_stays_within_its_bound_and_mined_negatives_are_certain():
