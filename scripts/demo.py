@@ -11,7 +11,7 @@ from .demo_data import write_dataset
 from .terminal import one_line, table
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
-SETTINGS = {"model.passage_tokens": 48, "train.steps": 900}
+SETTINGS = {"model.passage_tokens": 48, "train.steps": 300}
 QUERY = "remove a directory and everything in it"
 
 logger = logging.getLogger("ance.demo")
