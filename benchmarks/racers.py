@@ -42,7 +42,6 @@ class Track:
                 [ance, "export", out / "run", out / "model"],
             )
             (out / "seconds.json").write_text(json.dumps({"model": time.time() - started}))
-            (out / "status.json").write_text(json.dumps(api.status(out / "run")))
             shutil.rmtree(out / "run")
         return self._results(out, job, split)[0]
 

@@ -33,10 +33,8 @@ class Generations:
         self._settings, self._reviews = service.run.settings(), Reviews(service.run)
 
     def queries_for(self, task: Task) -> np.ndarray:
-        settings, num_queries = self._settings, len(self._data.train)
-        if settings.mining.queries == "all":
-            return np.arange(num_queries)
-        return queries_within(settings, Schedule.of(settings).steps_served_by(task.step), num_queries)
+        steps = Schedule.of(self._settings).steps_served_by(task.step)
+        return queries_within(self._settings, steps, len(self._data.train))
 
     def passages_for(self, task: Task) -> np.ndarray:
         """All of them, or for a partial refresh the last one's candidates, the positives and a rotating slice. Each

@@ -28,8 +28,9 @@ class Work:
             return False
         if task.model == "checkpoint":
             return self._hold(task)
+        if task.model == "blend":
+            open_part(self._run.part("model"))
         if task.model in ("best", "blend"):
-            open_part(self._run.part("model"), verify=task.model == "blend")
             return history.best.check(Published.open(self._run.best_model(task.step)))
         return bool(open_part(self.model_for(task)))
 

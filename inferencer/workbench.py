@@ -29,11 +29,8 @@ class Workbench:
         self.service, self.ranks, self.settings = service, ranks, service.run.settings()
         self.data = Prepared.open(service.run, verify=service.is_leader)
         self.work, self.scan = Work(service.run), ShardedScan(service, ranks, cores, self.settings.mining.shard_size)
-        self.encoder, self.is_cut, self.sample = (
-            self.data.encoder(ranks.device),
-            self.data.is_cut(),
-            Sample.of(self.data),
-        )
+        self.encoder, self.sample = self.data.encoder(ranks.device), Sample.of(self.data)
+        self.is_cut = self.data.is_cut()
         self.token_budget = self.settings.mining.token_budget
         self.began = time.time()  # the present task
         self._precision: Precision | None = None
@@ -54,7 +51,7 @@ class Workbench:
     def settled(self, dev: Search, encoder: Encoder, queries: Ragged, passages: Ragged) -> Scored:
         data, exact = self.data, self.encoding(Precision.plain(encoder.device), encoder)
         judged = data.dev.positives.beside(data.dev.verified)  # grades below data.min_grade count towards nDCG
-        originals = Ragged(data.corpus.originals[judged.values], judged.offsets)
+        originals = data.corpus.as_originals(judged)
         return self._scored(settle_top(dev.distinct_ranking(), originals, exact, queries, passages))
 
     def result(self, task: Task, score: Score | None, num_passages: int, **more: Any) -> Result:

@@ -94,15 +94,14 @@ class _Trial:
         self._queries, self._rows = order, data.corpus.distinct
         if hits is not None:
             self._queries, self._rows = self._within_budget(order, hits[order], _tokens_trained_on(data, settings))
-        positives = dev.positives.take(self._queries)
-        self._positives = Ragged(data.corpus.originals[positives.values], positives.offsets)
-        self._itself = np.array([dev.itself.get(dev.ids[query], NOTHING) for query in self._queries])
+        self._positives = data.corpus.as_originals(dev.positives.take(self._queries))
+        itself = np.array([dev.itself.get(dev.ids[query], NOTHING) for query in self._queries])
+        self._itself = Ragged.from_lengths(itself, np.ones(len(itself), int))
 
     def gains(self, encoding: Encoding) -> np.ndarray:
         """Each query's nDCG@10, counting all positives alike."""
         tokens, encoder = self._data.tokens, encoding.encoder
-        itself = Ragged.from_lengths(self._itself, np.ones(len(self._itself), int))
-        search = Search(encoding(tokens.dev, "query", self._queries), _CUT_OFF, excluded=itself)
+        search = Search(encoding(tokens.dev, "query", self._queries), _CUT_OFF, excluded=self._itself)
         for rows in shards_of(self._rows, None, encoder):
             vectors = encoding(tokens.passages, "passage", rows)
             scan(vectors, rows, encoder.scorer, plain_index(encoder.device), [search], encoding.on_progress)

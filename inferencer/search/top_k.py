@@ -45,8 +45,7 @@ class Search:
     ) -> "Search":
         """`vectors` belong to `queries`, or to the whole split."""
         queries = np.arange(len(split)) if queries is None else queries
-        positives = split.positives.take(queries)
-        originals = Ragged(corpus.originals[positives.values], positives.offsets)
+        originals = corpus.as_originals(split.positives.take(queries))
         return cls(
             vectors, min(depth, len(corpus)), originals, split.excluded.take(queries) if negatives_only else None
         )

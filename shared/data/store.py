@@ -39,6 +39,10 @@ class Corpus:
         rows = self.ids.find(ids)
         return np.where(rows < 0, -1, self.originals[rows])
 
+    def as_originals(self, lists: Ragged) -> Ragged:
+        """Lists of rows, with each as the first row that has its text."""
+        return Ragged(self.originals[lists.values], lists.offsets)
+
     @cached_property
     def distinct(self) -> np.ndarray:
         """One row for each different text. Only these are encoded and searched."""

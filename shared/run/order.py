@@ -23,15 +23,17 @@ def queries_at(settings: Settings, step: int, num_queries: int) -> np.ndarray:
 
 
 def reach_of_groups(settings: Settings) -> int | None:
-    """How far ahead in its epoch a group may take a query from, if there is a limit."""
+    """How far ahead in its epoch a group may take a query from, if only the next queries are mined."""
     train = settings.train
     return (train.checkpoint_every or 1) * train.queries_a_step if settings.mining.queries == "next" else None
 
 
 def queries_within(settings: Settings, steps: range, num_queries: int) -> np.ndarray:
-    """All that these steps may train on. Groups move a query by no more than their reach."""
+    """Those to mine for these steps. Groups move a query by no more than their reach."""
+    if (reach := reach_of_groups(settings)) is None:
+        return np.arange(num_queries)
     size = settings.train.queries_a_step
-    slack = (reach_of_groups(settings) or num_queries * size) // size if settings.train.is_grouped else 0
+    slack = reach // size if settings.train.is_grouped else 0
     steps = range(max(0, steps.start - slack), steps.stop + slack)
     if len(steps) * size >= 2 * num_queries:
         return np.arange(num_queries)

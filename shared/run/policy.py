@@ -131,7 +131,8 @@ def _models_to_keep(models: list[Kept], schedule: Schedule) -> list[Kept]:
     """Step 0; the best with exact scores, blended and not; and the leader in training, which may yet beat those."""
     exact, metric = [own for own in models if not own.score.approximate], schedule.metric
     chosen = _best_of(exact, metric), _best_of([own for own in exact if not own.score.blend], metric), _leader(models)
-    return [own for own in models if own.source_step == 0 or own in (*chosen, *_to_blend(exact, schedule))]
+    wanted = [*chosen, *_to_blend(exact, schedule)]
+    return [own for own in models if own.source_step == 0 or own in wanted]
 
 
 def _checkpoint_task(state: RunState, checkpoint: Checkpoint) -> Task | None:

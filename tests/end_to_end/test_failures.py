@@ -56,7 +56,7 @@ def test_a_lag_is_kept_exactly_and_old_folders_are_pruned(calm):
     assert [refresh["adopted_at_step"] for refresh in refreshes] == [None, *range(20, 160, 10), None, None]
     assert sorted(int(path.name[5:]) for path in calm.glob("checkpoints/*")) == [120, 130, 140, 150, 160]
     assert sorted(int(path.name[4:]) for path in calm.glob("negatives/*")) == [11, 12, 13, 14, 15]
-    assert {int(path.name[5:]) for path in calm.glob("best/step-*")} <= {0, api.status(calm)["best"]["step"], 160}
+    assert {int(path.name[5:]) for path in calm.glob("best/step-*")} == {0, api.status(calm)["best"]["step"], 160}
     assert not list(calm.glob("work/*"))
 
 
