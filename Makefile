@@ -38,7 +38,9 @@ race: $(READY)
 # Needs no network. TOKENIZER is the folder of any model with BERT's uncased vocabulary.
 gpu: $(READY)
 	$(BIN)/pytest --numprocesses 4 tests/gpu
-	$(BIN)/python benchmarks/speed.py $(DATA) --random-weights $(TOKENIZER)
+	$(BIN)/python benchmarks/speed.py $(DATA) --random-weights $(TOKENIZER) --work encode train
+	$(BIN)/python benchmarks/speed.py $(DATA) --random-weights $(TOKENIZER) --work train --dropout 0
+	$(BIN)/python benchmarks/whole_run.py $(DATA) $(TOKENIZER)
 
 # These pin older libraries, so each gets an environment of its own.
 .venv-peers:

@@ -18,7 +18,7 @@ x-service: &service
       target: /data/${DATA:-data}
       read_only: true
       bind: { create_host_path: false }
-  environment: [HF_TOKEN, HF_HUB_OFFLINE, ANCE_TRUST_REMOTE_CODE]
+  environment: [HF_TOKEN, HF_HUB_OFFLINE, ANCE_TRUST_REMOTE_CODE, "ANCE_SHARES_GPU=${ANCE_SHARES_GPU:-0}"]
 
 x-health: &health
   interval: 30s

@@ -65,9 +65,10 @@ def evaluate(
 
 def _rank(settings: Settings, dataset: Dataset, name: str) -> Ranking:
     if settings.model.name == "bm25":
+        from ..shared.data.bm25.engine import Request
         from ..shared.data.bm25.search import search_bm25
 
-        return search_bm25(dataset, settings.data.bm25, [(name, DEPTH, False)])[0]
+        return search_bm25(dataset, settings.data.bm25, [Request(name, DEPTH)])[0]
 
     from ..inferencer.scoring.evaluate import rank
 

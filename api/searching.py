@@ -7,15 +7,15 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from ..inferencer.search.index import build_index, plain_index
+from ..inferencer.search.mapped import index_of_texts
 from ..inferencer.search.saved_index import read_index
 from ..shared.data.building.purpose import Purpose
 from ..shared.data.sources import read_texts
 from ..shared.data.store import Corpus
 from ..shared.errors import UserError
 from ..shared.metrics.calibration import Calibration
+from ..shared.metrics.levels import LEVEL_DEPTH
 from ..shared.model.cross_encoder import CrossEncoder
 from ..shared.model.encoding import Encoding
 from ..shared.model.recipe import Role
@@ -81,15 +81,15 @@ class Retriever:
         calibration, (corpus, index) = self.calibration, self._searchable
         if only_relevant and not calibration:
             raise UserError(f"{self._settings.model.name} has no threshold. Search a folder from `ance export`.")
-        depth = min(max(k, _RERANK_DEPTH) if rerank else k, len(corpus))
-        scores, rows = (
-            part[0].tolist() for part in index.search(self._encoding(Strings.of([query.strip()]), "query"), depth)
-        )
-        hits = [
-            Hit(corpus.ids[row], score, corpus.texts[row], calibration and float(calibration.probability(score)))
-            for row, score in zip(rows, scores, strict=True)
-            if not (only_relevant and calibration and score < calibration.threshold)
-        ]
+        depth = min(max(k, _RERANK_DEPTH if rerank else LEVEL_DEPTH), len(corpus))
+        (scores,), (rows,) = index.search(self._encoding(Strings.of([query.strip()]), "query"), depth)
+        hits = [Hit(corpus.ids[row], float(score), corpus.texts[row]) for row, score in zip(rows, scores, strict=True)]
+        if calibration:
+            hits = [
+                replace(hit, probability=float(chance))
+                for hit, passes, chance in zip(hits, *calibration.judge(scores), strict=True)
+                if passes or not only_relevant
+            ]
         if rerank and hits:
             if rerank not in self._rerankers:
                 self._rerankers[rerank] = CrossEncoder(rerank, self._encoding.encoder.device, exact=True)
@@ -101,7 +101,7 @@ class Retriever:
 
     @cached_property
     def _searchable(self) -> tuple[Corpus, Index]:
-        data, encoder = self._settings.data, self._encoding.encoder
+        data = self._settings.data
         if not (data.path or data.corpus) and (self._folder / "index").is_dir():
             if data.model_dump(exclude_defaults=True):
                 raise UserError("An exported index is searched as it stands. Give --data, or leave out how to read it.")
@@ -112,9 +112,7 @@ class Retriever:
             data if data.path or data.corpus else data.model_copy(update={"path": str(self._folder)}),
             Purpose.to_search(),
         ).corpus
-        chunks = np.split(np.arange(len(corpus)), range(_CHUNK, len(corpus), _CHUNK))
-        vectors = torch.cat([self._encoding(corpus.texts, "passage", rows) for rows in chunks])
-        return corpus, build_index(encoder.scorer, plain_index(vectors.device), vectors)
+        return corpus, index_of_texts(corpus.texts, self._encoding)
 
 
 def load(model: str | Path, data: Data = None, *, settings: Options | None = None) -> Retriever:

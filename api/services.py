@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Unpack
 
-from ..shared.devices.process import collect_garbage_rarely, exit_if_one_of_several
+from ..shared.devices.process import exit_if_one_of_several, own_this_process
 from ..shared.errors import Damaged, UserError
 from ..shared.prepare.request import settings_for
 from ..shared.run.directory import Run
@@ -41,11 +41,10 @@ def trainer(run: str | Path, **request: Unpack[Request]) -> None:
     with service.running():  # from here on, a waiting inferencer learns of a refusal
         options = gather_options(**request)
 
-        from ..shared.devices.ranks import joined_ranks
         from ..shared.prepare.steps import ensure_prepared
         from ..trainer.loop import train
 
-        with joined_ranks(exchange_tensors=True) as ranks:
+        with service.joined() as ranks:
             if service.is_leader:
                 ensure_prepared(service, options)
                 logger.info("The trainer has %s.", ranks)
@@ -57,9 +56,8 @@ def inferencer(run: str | Path) -> None:
     """Wait for the run to be prepared, and mine its checkpoints until the last one is scored."""
     with Service(Run(run), "inferencer").running() as service:
         from ..inferencer.loop import mine_checkpoints
-        from ..shared.devices.ranks import joined_ranks
 
-        with joined_ranks(exchange_tensors=False) as ranks:
+        with service.joined() as ranks:
             with service.heartbeat.waiting("the run to be prepared"):
                 while not service.run.is_prepared:
                     service.give_up_with_trainer()
@@ -69,13 +67,25 @@ def inferencer(run: str | Path) -> None:
             mine_checkpoints(service, ranks)
 
 
+def _prepare_to_train(run: str, **request: Unpack[Request]) -> None:
+    with Service(Run(run), "trainer").running() as service:
+        from ..shared.devices.device import refuse_unusable_gpus
+        from ..shared.prepare.steps import ensure_prepared
+
+        refuse_unusable_gpus()
+        ensure_prepared(service, gather_options(**request))
+
+
 def _main(name: str, run: str, options: str) -> None:
-    collect_garbage_rarely()
+    own_this_process()
     logging.getLogger("ance").addHandler(logging.StreamHandler())
     logging.getLogger("ance").setLevel(logging.INFO)
     logging.getLogger("ance").propagate = False
     try:
-        trainer(run, settings=json.loads(options)) if name == "trainer" else inferencer(run)
+        if name == "inferencer":
+            inferencer(run)
+        else:
+            (trainer if name == "trainer" else _prepare_to_train)(run, settings=json.loads(options))
     except Damaged:
         raise  # a restart finds what is whole
     except UserError as error:

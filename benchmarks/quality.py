@@ -61,6 +61,38 @@ STUDIES = {
         | each("train.embedding_lr_factor", 1)
         | each("train.lr", 3e-4, 1e-3)
     ),
+    "refreshing": Study(
+        {
+            "BM25's groups": {"mining.source": "bm25", "train.group": 8},
+            "mined once": {"halves": True},
+            "refreshed": {},
+        },
+        ("tldr", "wordnet", "wikilinks"),
+        ("dev nDCG@10", "seconds"),
+        1,
+        ("dev only",),
+        AUTOMATIC | {"train.blend": False, "model.passage_tokens": None},
+    ),
+    "grouped-losses": Study(
+        {
+            f"{model}, {name}": {"model.name": model, "train.steps": steps} | loss
+            for model, steps in (("tiny", 150), ("minilm", 40))
+            for name, loss in (("InfoNCE", {}), ("InfoNCE + 10 MW", MIX))
+        },
+        ("squad", "tldr"),
+        ("dev nDCG@10", "dev AUC"),
+        1,
+        ("dev only",),
+        AUTOMATIC
+        | {
+            "train.blend": False,
+            "mining.source": "bm25",
+            "train.group": 8,
+            "train.checkpoint_every": 150,
+            "model.passage_tokens": None,
+            "train.max_tokens": 128,
+        },
+    ),
     "copies": Study(
         each("train.mask_copies", False, True), ("medquad/planted", "medquad/unplanted"), num_seeds=1, base=AUTOMATIC
     ),

@@ -21,7 +21,7 @@ class Track:
     data: Path  # the folder of benchmark data
     kept: Path  # where results stay between calls
 
-    def theirs(self, split: str, **job: object) -> list[dict]:
+    def theirs(self, split: str | None, **job: object) -> list[dict]:
         """A result for each round; with no rounds, one for in-batch negatives alone."""
         out = self._folder("theirs", job)
         if not (out / "seconds.json").exists():
@@ -32,7 +32,7 @@ class Track:
             (out / "seconds.json").write_text(json.dumps(seconds))
         return self._results(out, job, split)
 
-    def ours(self, split: str, **job: object) -> dict:
+    def ours(self, split: str | None, **job: object) -> dict:
         out, ance = self._folder("ours", job), Path(sys.executable).with_name("ance")
         if not (out / "seconds.json").exists():
             settings = [f"--set={key}={value}" for key, value in job["settings"].items()]
@@ -60,12 +60,15 @@ class Track:
     def _folder(self, side: str, job: dict) -> Path:
         return self.kept / f"{side}-{hashlib.sha256(json.dumps(job, sort_keys=True).encode()).hexdigest()[:12]}"
 
-    def _results(self, out: Path, job: dict, split: str) -> list[dict]:
+    def _results(self, out: Path, job: dict, split: str | None) -> list[dict]:
+        """With no split, only the times."""
+        seconds = json.loads((out / "seconds.json").read_text())
+        if not split:
+            return [{"seconds": taken} for taken in seconds.values()]
         if not (path := out / f"{split}.json").exists():
             data = self.folder_of(job["data"])
             results = [
-                {"seconds": taken, "nDCG@10": api.evaluate(data, out / model, split=split)["nDCG@10"]}
-                for model, taken in json.loads((out / "seconds.json").read_text()).items()
+                {"seconds": taken} | api.evaluate(data, out / model, split=split) for model, taken in seconds.items()
             ]
             path.write_text(json.dumps(results))
             said = (f"{result['nDCG@10']:.3f} after {result['seconds']:.0f} s;" for result in results)

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import csv
+import itertools
 import json
 import subprocess
 import sys
@@ -21,6 +22,8 @@ from common import MINILM, TINY, hardware, print_table, read_beir, read_jsonl, t
 from ance import api
 from ance.api.inputs import open_dataset
 from ance.inferencer.search.precision import overlap
+from ance.shared.data.bm25.engine import Request
+from ance.shared.data.bm25.search import search_bm25
 from ance.shared.data.building.purpose import Purpose
 from ance.shared.devices.device import default_device
 from ance.shared.devices.ranks import Ranks
@@ -53,15 +56,30 @@ def generated(folder: Path, data: Path, num_passages: int, num_queries: int) -> 
     return write_beir(folder, corpus, queries, {"train": [(query, query, 1) for query, _ in queries]})
 
 
-def peak_memory(*commands: list[object]) -> list[float]:
+def enlarged(folder: Path, data: Path, times: int, num_queries: int) -> Path:
+    """wikilinks with some of its training queries. Each further passage is halves of two others, picked at random."""
+    (corpus, queries, qrels), rng = read_beir(data / "wikilinks"), np.random.default_rng(0)
+    texts = list(corpus.values())
+    picks = rng.integers(len(texts), size=((times - 1) * len(texts), 2)).tolist()
+    halves = [(text[: (middle := text.find(" ", len(text) // 2))], text[middle:]) for text in texts]
+    more = ((f"more-{row}", halves[one][0] + halves[other][1]) for row, (one, other) in enumerate(picks))
+    train = [qrels["train"][row] for row in rng.permutation(len(qrels["train"]))[:num_queries]]
+    return write_beir(folder, itertools.chain(corpus.items(), more), queries.items(), qrels | {"train": train})
+
+
+def peak_memory(*commands: list[object], until: Path | None = None) -> list[float]:
     """Run commands side by side. Returns each one's largest resident memory in MB, mapped files apart."""
-    processes = [psutil.Popen([*ANCE, *map(str, command)], stderr=subprocess.DEVNULL) for command in commands]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    processes = [psutil.Popen([*ANCE, *map(str, command)], **quiet) for command in commands]
     peaks = [0.0] * len(processes)
     while any(process.poll() is None for process in processes):
         for number, process in enumerate(processes):
             with contextlib.suppress(psutil.Error):
                 memory = process.memory_info()
                 peaks[number] = max(peaks[number], (memory.rss - memory.shared) / 1e6)
+                if until and until.exists():
+                    process.terminate()
+                    process.wait()
         time.sleep(0.05)
     assert not any(process.returncode for process in processes)
     return peaks
@@ -76,29 +94,68 @@ def megabytes(folder: Path) -> str:
 
 
 def growth(data: Path, scratch: Path) -> None:
+    """Preparing a default run; then that run's first refresh, at step 0 and with all the cores; and an index."""
     rows = []
-    for size in (100_000, 1_000_000):
-        run, folder = scratch / f"run-{size}", generated(scratch / f"data-{size}", data, size, 2000)
-        settings = flags(train__steps=2, train__checkpoint_every=1, train__warm_start_steps=1, mining__lag=0)
-        seconds, (preparing,) = timed(
-            lambda: peak_memory(["prepare", run, "--data", folder, "--model", TINY, *settings]), 1
-        )
-        memory = [preparing, *peak_memory(["trainer", run], ["inferencer", run])]
-        refresh = api.status(run)["refreshes"][1]["seconds"]
+    for times in (1, 10):
+        run, folder = scratch / f"run-{times}", enlarged(scratch / f"data-{times}", data, times, 10_000)
+        commands = {
+            "prepare": ["prepare", run, "--data", folder, "--model", TINY, *flags(train__warm_start_steps=0)],
+            "refresh": ["inferencer", run],
+            "export": ["export", run, scratch / f"export-{times}", "--index"],
+        }
+        cells = []
+        for name, command in commands.items():
+            if name == "refresh":
+                peak_memory(["trainer", run], until=run / "checkpoints/step-0")
+            until = run / "scores/result-1" if name == "refresh" else None
+            seconds, (memory,) = timed(lambda: peak_memory(command, until=until), 1)
+            cells.append(f"{seconds:.0f} s, {memory:,.0f} MB")
+        rows.append([f"{len(Prepared.open(Run(run), verify=False).corpus):,}", *cells, megabytes(run / "data")])
+        print(rows[-1], api.status(run)["refreshes"], file=sys.stderr, flush=True)
+    print_table("Growth, with 10,000 queries", ["Passages", "Prepare", "Refresh", "Export", "data/"], rows)
+
+
+def bm25(data: Path, scratch: Path) -> None:
+    """Each engine's index, and its top 200 for 2,000 queries. Those that cannot take the size are left out."""
+    rows = []
+    for times, engines in ((1, ("bm25s", "pyserini", "tantivy")), (10, ("tantivy",))):
+        folder = enlarged(scratch / f"data-{times}", data, times, 2000)
+        dataset = open_dataset(DataSettings(path=str(folder)), Purpose("train"))
+        for engine in engines:
+            started, marks = time.perf_counter(), []
+            note = lambda phase, done: "queries" in phase and marks.append((time.perf_counter(), done))  # noqa: E731
+            search_bm25(dataset, engine, [Request("train", 200, True)], scratch, note)
+            (first, done), (last, _) = marks[0], marks[-1]
+            rows.append(
+                [
+                    f"{len(dataset.corpus):,}",
+                    engine,
+                    f"{first - started:.1f} s",
+                    f"{(last - first) / (2 * (1 - done)):.2f} ms",
+                ]
+            )
+    print_table("BM25", ["Passages", "Engine", "Indexing", "A query"], rows)
+
+
+def dry_run(data: Path, scratch: Path) -> None:
+    rows = []
+    for name in ("wikilinks", "squad"):
+        request = {"data": data / name, "model": TINY}
+        expected, (seconds, status) = api.estimate(**request), timed(lambda: api.run(scratch / name, **request), 1)
+        refreshes = [own for own in status["refreshes"] if own["generation"]]
+        print(expected | {"settings": None}, status, file=sys.stderr)
+        scores = (own["nDCG@10"] for own in (status["bm25"], status["baseline"]["metrics"], status["best"]["metrics"]))
         rows.append(
             [
-                f"{size:,}",
+                name,
+                f"{expected['seconds']:.0f} s",
                 f"{seconds:.0f} s",
-                f"{refresh:.0f} s",
-                " / ".join(f"{peak:,.0f}" for peak in memory),
-                megabytes(run / "data"),
+                len(refreshes),
+                f"{status['mined_share']:.2f}",
+                *(f"{score:.3f}" for score in scores),
             ]
         )
-    print_table(
-        "Growth, with 2,000 queries",
-        ["Passages", "Prepare", "Refresh", "MB: prepare / trainer / inferencer", "data/"],
-        rows,
-    )
+    print_table("Default runs", ["", "Estimate", "Run", "Refreshes", "Mined share", "BM25", "Start", "Best"], rows)
 
 
 def partial(data: Path, scratch: Path) -> None:
@@ -232,7 +289,9 @@ def extras(data: Path, scratch: Path) -> None:
             plain, arrays={"weights": np.random.default_rng(0).random(plain.weights.shape).astype(np.float16)}
         )
         examples = drawer.draw(plain, 0)
-        step, _ = timed(lambda: learner.learn(examples, 0), 1 if size > 32 and ranks.device.type == "cpu" else 5)
+        step, _ = timed(
+            lambda: learner.learn(examples, 0).tolist(), 1 if size > 32 and ranks.device.type == "cpu" else 5
+        )
         scores = torch.randn(size, size * (1 + num_negatives), device=ranks.device, requires_grad=True)
         batch = scores, torch.arange(size, device=ranks.device), torch.ones_like(scores)
         loss, _ = timed(lambda: torch.autograd.grad(mann_whitney(*batch), scores)[0].sum().item(), 5)
@@ -271,7 +330,7 @@ def late(data: Path, scratch: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (prepare, readers, overhead, extras, late, partial, growth)}
+    parts = {part.__name__: part for part in (prepare, readers, overhead, extras, late, partial, growth, bm25, dry_run)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of benchmark data")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))

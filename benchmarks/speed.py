@@ -80,7 +80,12 @@ def compare(name: str, options: argparse.Namespace, scratch: Path) -> dict[str, 
         "data": str(write_case(scratch / name, options.data, length, num_passages)),
         "tokens": tokens,
     }
-    case |= {"batch_size": 32, "encoding_batch": 512 if ON_GPU else 32, "repeats": options.repeats}
+    case |= {
+        "batch_size": 32,
+        "encoding_batch": 512 if ON_GPU else 32,
+        "repeats": options.repeats,
+        "dropout": options.dropout,
+    }
     case |= {"warm_up": 10, "steps": 30} if ON_GPU else {"warm_up": 1, "steps": 3 if name == "minilm-short" else 2}
     if not ON_GPU:
         case["batch_size"] = {"minilm-short": 32, "minilm-long": 16, "base-short": 8, "base-long": 2}[name]
@@ -134,7 +139,7 @@ def compare(name: str, options: argparse.Namespace, scratch: Path) -> dict[str, 
 def compare_late(options: argparse.Namespace, scratch: Path) -> None:
     """The same model on both sides: no marker tokens, no query expansion and no skipped punctuation."""
     case = {"model": MINILM, "data": str(write_case(scratch / "late", options.data, "short", 2400)), "tokens": 180}
-    case |= {"work": "train", "scoring": "late", "batch_size": 32, "warm_up": 1, "steps": 3}
+    case |= {"work": "train", "scoring": "late", "batch_size": 32, "warm_up": 1, "steps": 3, "dropout": 0.1}
     (ours,) = measure(sys.executable, "ours", [case], scratch)
     theirs = measure(options.pylate_python, "theirs", [case | {"how": how} for how in ("fp32", "bf16")], scratch)
     row = [
@@ -155,6 +160,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of benchmark data")
     parser.add_argument("--cases", nargs="*", choices=CASES, default=["base-short"] if ON_GPU else list(CASES))
     parser.add_argument("--work", nargs="+", default=["encode", "refresh", "train"])
+    parser.add_argument("--dropout", type=float, default=0.1)
     parser.add_argument("--repeats", type=int, default=2, help="the fastest counts, on both sides")
     parser.add_argument(
         "--peer-python", help="a Python with sentence-transformers[onnx,openvino], which pin older libraries"

@@ -20,7 +20,7 @@ from ance.shared.run.directory import Run
 from ance.shared.run.generation import Generation
 from ance.shared.run.policy import Task
 from ance.shared.run.prepared import Prepared
-from ance.shared.service.cores import Cores
+from ance.shared.service.lending import Lending
 from ance.shared.service.lifecycle import Service
 from ance.shared.storage.publish import Published
 from ance.trainer.batches.sampler import Sampler
@@ -48,7 +48,7 @@ def refresh(run: Run, job: dict) -> dict:
     """All that the inferencer does for one checkpoint: load, encode, index, search, score dev, publish."""
     model = Published.open(run.part("model"))
     with Service(run, "inferencer").running() as service:
-        refresher, results = Refresher(service, Ranks(default_device()), Cores(service)), Results(run)
+        refresher, results = Refresher(service, Ranks(default_device()), Lending(service)), Results(run)
         task = Task("start", 1, model.digest, generation=1)
         refresher(task)
         seconds, _ = timed(lambda: results.publish(task, refresher(task)), job["repeats"])
@@ -61,7 +61,7 @@ def train(run: Run, job: dict) -> dict:
     generation, sampler, times = Generation.load(data.bm25), Sampler(data, settings), []
     for step in range(job["warm_up"] + job["steps"]):
         learner.learn(sampler.draw(generation, step), step)
-        if ranks.device.type == "cuda":
+        if ranks.device.type == "cuda" and step + 1 in (job["warm_up"], job["warm_up"] + job["steps"]):
             torch.cuda.synchronize()
         times.append(time.perf_counter())
     return {"seconds": (times[-1] - times[job["warm_up"] - 1]) / job["steps"]}
@@ -73,7 +73,11 @@ def main() -> None:
         first = jobs[0]
         settings = {"model.passage_tokens": first["tokens"], "train.batch_size": first["batch_size"]}
         # Random negatives, like the peer's, so that both see passages of the same lengths.
-        settings |= {"train.dropout": 0.1, "mining.source": "random", "model.scoring": first.get("scoring", "single")}
+        settings |= {
+            "train.dropout": first["dropout"],
+            "mining.source": "random",
+            "model.scoring": first.get("scoring", "single"),
+        }
         api.prepare(folder, data=first["data"], model=first["model"], settings=settings)
         results = [globals()[job["work"]](Run(folder), job) for job in jobs]
     Path(sys.argv[1]).write_text(json.dumps(results))

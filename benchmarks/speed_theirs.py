@@ -34,7 +34,8 @@ def load(job: dict) -> st.SentenceTransformer:
     elif how == "openvino":
         model = st.SentenceTransformer(name, backend="openvino")
     else:
-        model = st.SentenceTransformer(name)
+        rates = dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), job["dropout"])
+        model = st.SentenceTransformer(name, config_kwargs=rates)
         if job["work"] != "train":
             model.to({"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[how])
     model.max_seq_length = job["tokens"]
@@ -86,7 +87,7 @@ def train(job: dict) -> dict:
 
     class Clock(TrainerCallback):
         def on_step_end(self, *_: object, **__: object) -> None:
-            if torch.cuda.is_available():
+            if torch.cuda.is_available() and len(times) + 1 in (job["warm_up"], job["warm_up"] + job["steps"]):
                 torch.cuda.synchronize()
             times.append(time.perf_counter())
 

@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import variations
+from common import read_beir
 
 from ance import api
 from ance.shared.devices.process import SUPERVISOR_VARIABLE
@@ -42,11 +43,14 @@ class Lab:
 
     def settings(self, trial: Trial) -> dict:
         name, own = trial.data.split("/")[0], dict(trial.settings)
-        base = {"model.name": "tiny", "model.passage_tokens": TOKENS[name], "seed": trial.seed}
+        base = {"model.name": "tiny", "model.passage_tokens": TOKENS.get(name), "seed": trial.seed}
         if count := own.pop("checkpoints", 5):
             steps = own.get("train.steps") or SETS[name][1]
             base |= {"train.steps": steps, "train.checkpoint_every": steps // count}
             base |= {"train.warm_start_steps": steps // 5}
+        if own.pop("halves", False):  # of the automatic steps
+            half = -(-len(read_beir(self.data / name)[2]["train"]) // 64)
+            base |= {"train.steps": 2 * half, "train.checkpoint_every": half, "train.warm_start_steps": half}
         return {key: self.models.get(value, value) for key, value in (base | {"mining.lag": 0} | own).items()}
 
     def base(self, data: str) -> Path:

@@ -17,9 +17,6 @@ def mine(encoder: Encoder, split: Split, corpus: Corpus, settings: MiningSetting
     precision = choose_precision(encoder, sample, settings) if is_large else Precision.plain(encoder.device)
     encoding = precision.encoding(encoder, sample, settings.token_budget)
     search = Search.of_split(encoding(split.texts, "query"), split, corpus, search_depth(split, settings.depth), True)
-    retrieve(encoding, precision.index, corpus, [search], settings.shard_size)
-    return negatives_of(search, split, np.arange(len(split)), corpus, settings.depth)
-
-
-def negatives_of(search: Search, split: Split, queries: np.ndarray, corpus: Corpus, depth: int) -> Ranking:
-    return without_answers(search.ranking(corpus, search_depth(split, depth)), split, queries, corpus, depth)
+    retrieve(encoding, precision.index, corpus.texts, corpus.distinct, [search], settings.shard_size)
+    ranking = search.ranking(corpus, search_depth(split, settings.depth))
+    return without_answers(ranking, split, np.arange(len(split)), corpus, settings.depth)

@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperCommand
 
 from .. import api
-from ..shared.devices.process import collect_garbage_rarely, exit_if_one_of_several
+from ..shared.devices.process import exit_if_one_of_several, own_this_process
 from ..shared.errors import CrashLoop, UserError
 from ..shared.storage.outputs import writing
 from . import view
@@ -356,7 +356,7 @@ def _settings(pairs: list[str] | None, columns: list[str] | None) -> dict[str, A
 
 
 def main() -> None:
-    collect_garbage_rarely()
+    own_this_process()
     log_to_stderr()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore
     try:

@@ -18,11 +18,13 @@ def summary(status: Status) -> str:
 
 
 def summary_rows(status: Status) -> list[list[str]]:
+    share = status["mined_share"]
     return [
         ["run", f"{status['state']}, {_progress(status)}"],
         ["trainer", _trainer(status["trainer"])],
         ["inferencer", _inferencer(status["inferencer"], status["refreshes"])],
         [f"dev {status['metric']}", _scores(status)],
+        *([["mined negatives", f"in {share:.0%} of the steps after the warm start"]] if share is not None else []),
     ]
 
 
@@ -65,18 +67,21 @@ def inspection(found: dict[str, Any]) -> str:
 def estimate(found: dict[str, Any]) -> str:
     train, steps = found["settings"]["train"], found["refresh_seconds"] / found["step_seconds"]
     rows = [
+        ["the whole run", f"{_duration(found['seconds'])} on this machine"],
+        ["preparing", _duration(found["preparing_seconds"])],
         ["training", f"{_duration(found['training_seconds'])} for {train['steps']:,} steps at rate {train['lr']:g}"],
         [
             "one refresh",
             f"{_duration(found['refresh_seconds'])} in {found['arithmetic']}, or {steps:,.1f} steps",
         ],
+        ["scoring", f"{_duration(found['scoring_seconds'])} for the baseline and the choice of a model"],
         ["checkpoints", f"every {train['checkpoint_every']:,} steps"],
         *(
             [key.replace("_", " "), f"{found[key] / 1e9:.2f} GB"]
             for key in ("trainer_memory", "inferencer_memory", "disk")
         ),
     ]
-    return f"Estimates for each service with one GPU, or all the cores, to itself. Nothing was written.\n{table(rows)}"
+    return f"Estimates, with each part on one GPU or all the cores. Nothing was written.\n{table(rows)}"
 
 
 @contextlib.contextmanager
@@ -90,12 +95,12 @@ def live_view() -> Iterator[Callable[[Status], None]]:
         with Live(console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False) as live:
             yield lambda status: live.update(Text(summary(status)), refresh=True)
         return
-    shown: tuple[object, float] = (None, 0.0)
+    shown: tuple[object, float] = (None, time.monotonic())
 
     def show(status: Status) -> None:
         nonlocal shown
         news = (len(status["refreshes"]), status["problems"][:1] and len(status["problems"]))
-        if status["refreshes"] and (news != shown[0] or time.monotonic() - shown[1] > _SECONDS_BETWEEN_LINES):
+        if (status["refreshes"] and news != shown[0]) or time.monotonic() - shown[1] > _SECONDS_BETWEEN_LINES:
             shown = (news, time.monotonic())
             line = " | ".join(f"{label}: {text}" for label, text in summary_rows(status)).removeprefix("run: running, ")
             print(harmless("\n! ".join([line, *status["problems"]])), file=sys.stderr)
@@ -117,7 +122,8 @@ def _trainer(trainer: Status) -> str:
     if idle := _not_working(trainer):
         return idle
     if "generation" not in trainer:
-        return trainer["activity"]
+        done = "" if trainer.get("done") is None else f", {trainer['done']:.0%}"
+        return f"{trainer['activity']}: {trainer['phase']}{done}" if trainer.get("phase") else trainer["activity"]
     negatives = (
         f"generation {trainer['generation']}, {trainer['staleness']} steps stale"
         if trainer["generation"]

@@ -15,6 +15,7 @@ from toys import QUICK, ance, finish, flags, make_data, make_model, start, wait_
 from ance import api
 
 LAGGED = QUICK | {"train.steps": 160, "train.dropout": 0.1, "mining.lag": 1, "mining.shard_size": 100}
+IMPATIENT = {"machine.hung_after": 2}
 
 
 def weights(run, step=None):
@@ -42,18 +43,25 @@ def size_of(path):
     return path.stat().st_size if path.exists() else 0
 
 
-def run_with_kills(run, arguments, max_kills, rng):
+def freeze(process):
+    """Until something has noticed, and has killed it."""
+    process.suspend()
+    wait_for(lambda: is_gone(process), timeout=200)
+
+
+def run_with_kills(run, arguments, max_kills, rng, share_frozen=0):
     """Kill until the run ends or `max_kills` is reached; then let it finish. Returns who was killed doing what."""
     kills, supervisor, log = Counter(), start("run", run, *arguments), run / "logs/steps.jsonl"
     while kills.total() < max_kills:
         wait_for(lambda supervisor=supervisor: supervisor.poll() is not None or services_of(supervisor))
+        is_working = False
         if not kills:  # at some point in prepare
             part = rng.choice(["data", "data/texts", "data/model", "data/tokens"])
             wait_for(lambda part=part: (run / part).exists())
         elif rng.random() < 0.15:  # while a service is starting
             time.sleep(rng.random() * 2)
         else:  # while there is work to interrupt
-            size = size_of(log)
+            size, is_working = size_of(log), True
             wait_for(
                 lambda size=size, supervisor=supervisor: supervisor.poll() is not None or size_of(log) > size + 200
             )
@@ -67,8 +75,9 @@ def run_with_kills(run, arguments, max_kills, rng):
         elif services and rng.random() < 0.75:
             name, victim = rng.choice(services)
             with contextlib.suppress(psutil.NoSuchProcess):
-                victim.kill()
-                kills[name + phase] += 1
+                is_frozen = is_working and share_frozen and rng.random() < share_frozen
+                freeze(victim) if is_frozen else victim.kill()
+                kills[name + phase + " frozen" * bool(is_frozen)] += 1
         else:
             supervisor.kill()
             supervisor.communicate()
@@ -127,16 +136,16 @@ def main():
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--refreshes", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--ranks", type=int, default=1, help="for each service")
+    parser.add_argument("--ranks", type=int, default=2, help="for each service")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         root, rng, kills, num_runs = Path(scratch), random.Random(options.seed), Counter(), 0
         inputs = ["--data", make_data(root / "data"), "--model", make_model(root / "model")]
         layout = {"machine.trainer_ranks": options.ranks, "machine.inferencer_ranks": options.ranks}
-        arguments = [*inputs, *flags(LAGGED | layout)]
+        arguments = [*inputs, *flags(LAGGED | IMPATIENT | layout)]
         ance("run", root / "calm", *arguments)
         while kills.total() < options.kills:
-            kills += run_with_kills(root / "killed", arguments, options.kills - kills.total(), rng)
+            kills += run_with_kills(root / "killed", arguments, options.kills - kills.total(), rng, 0.4)
             assert outcome(root / "killed") == outcome(root / "calm")
             shutil.rmtree(root / "killed")
             num_runs += 1

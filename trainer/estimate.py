@@ -15,14 +15,13 @@ from .batches.batch import Batch
 from .step import Learner
 
 
-def step_cost(encoder: Encoder, sample: Tokens, num_passages: int, settings: Settings) -> tuple[float, int]:
-    """Seconds a step, and the most memory that this process or its GPU has held. It changes the weights."""
+def step_cost(encoder: Encoder, sample: Tokens, count: int, settings: Settings) -> tuple[float, int]:
+    """Seconds for a step of `count` passages, and the most memory that has been held. It changes the weights."""
     learner = Learner(encoder, sample, settings, Ranks(encoder.device))
     size, rng = settings.train.queries_a_step, np.random.default_rng(0)
-    count = min(num_passages, settings.train.passages_a_step)
     queries, passages = rng.integers(len(sample.train), size=size), rng.integers(len(sample.passages), size=count)
     batch = Batch(queries, passages, np.zeros(size, int), np.tile(np.arange(count) > 0, (size, 1)).astype(np.float32))
-    seconds = min(timeit.repeat(lambda: learner.learn(batch, 0), number=1, repeat=2))
+    seconds = min(timeit.repeat(lambda: learner.learn(batch, 0).tolist(), number=1, repeat=3))
     if encoder.device.type == "cuda":
         return seconds, torch.cuda.max_memory_allocated()
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

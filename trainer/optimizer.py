@@ -1,6 +1,6 @@
 """The update rule and its schedule. The rate is a function of the step, so a resumed run cannot restart it."""
 
-import math
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -41,25 +41,24 @@ class Optimizer:
         for parameter in self._parameters.values() if self._keeps_gradients else ():
             parameter.grad = torch.zeros_like(parameter)  # so that the first step after a restart is like any other
         self._scale_loss = scale_loss
-        self.loss_scale = 2.0**14 if scale_loss else 1.0  # keeps fp16 gradients from vanishing
+        self.loss_scale = torch.tensor(2.0**14 if scale_loss else 1.0, device=model.device)  # for fp16's gradients
 
-    def step(self, step: int) -> float:
-        """Apply the gradients, unless they are not finite. Returns their norm."""
-        gradients, norm = self._gradients(), self.gradient_norm()
-        if math.isfinite(norm):
-            factor = min(1.0, self._settings.max_grad_norm / (norm + 1e-6)) / self.loss_scale
-            if factor != 1.0:
-                torch._foreach_mul_(gradients, factor)
-            for group in self._rule.param_groups:
-                group["lr"] = learning_rate(self._settings, step) * group["lr_factor"]
-            self._rule.step()
+    def step(self, step: int) -> Tensor:
+        """Apply the gradients, unless they are not finite. Returns their norm. The host waits for none of it."""
+        norm, rule = self.gradient_norm(), cast(Any, self._rule)
+        # As under torch's GradScaler, the rule divides by the one and does nothing if the other is set.
+        rule.grad_scale = ((norm + 1e-6) / self._settings.max_grad_norm).clamp(min=1) * self.loss_scale
+        rule.found_inf = (~norm.isfinite()).float()
+        for group in rule.param_groups:
+            group["lr"] = learning_rate(self._settings, step) * group["lr_factor"]
+        rule.step()
         if self._scale_loss:
-            self.loss_scale *= 0.5 if not math.isfinite(norm) else 2.0 if step % 1000 == 999 else 1.0
+            self.loss_scale *= torch.where(norm.isfinite(), 2.0 if step % 1000 == 999 else 1.0, 0.5)
         self.discard_gradients()
         return norm
 
-    def gradient_norm(self) -> float:
-        return nn.utils.get_total_norm(self._gradients()).item() / self.loss_scale
+    def gradient_norm(self) -> Tensor:
+        return nn.utils.get_total_norm(self._gradients()) / self.loss_scale
 
     def _gradients(self) -> list[Tensor]:
         return [value.grad for value in self._parameters.values() if value.grad is not None]
@@ -68,14 +67,14 @@ class Optimizer:
         self._rule.zero_grad(set_to_none=not self._keeps_gradients)
 
     def state(self) -> dict[str, Tensor]:
-        tensors = {"loss_scale": torch.tensor(self.loss_scale)}
+        tensors = {"loss_scale": self.loss_scale}
         for name, parameter in self._parameters.items():
             tensors |= {f"{name}/{key}": value for key, value in self._rule.state.get(parameter, {}).items()}
         return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         if self._scale_loss and tensors["loss_scale"] != 1:
-            self.loss_scale = tensors["loss_scale"].item()
+            self.loss_scale.copy_(tensors["loss_scale"])
         for path, value in tensors.items():
             name, _, key = format_1.parameter_name(path).rpartition("/")
             if name:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..shared.run.generation import Generation
+from ..shared.run.order import queries_at
 from ..shared.run.prepared import Prepared
 from ..shared.settings.schema import Settings
 from .batches.sampler import Sampler
@@ -22,12 +23,19 @@ def probe(
         update={"batch_size": size, "negatives": 1, "loss": "pairwise", "repeat_damping": 0, "group": 1}
     )
     found, bm25 = {}, Generation.load(data.bm25)
+    if (
+        bm25.ranking.rows[queries_at(settings.model_copy(update={"train": train}), step, len(data.train)), 0] < 0
+    ).mean() > 0.5:
+        step = 0  # on a large corpus, BM25 has searched only the first queries
     for name, source, generation in (("random", "random", bm25), ("BM25", "bm25", bm25), ("mined", "ance", mined)):
         own = settings.model_copy(
             update={"train": train, "mining": settings.mining.model_copy(update={"source": source})}
         )
         batch = Sampler(data, own).draw(replace(generation, promoted=None), step)
-        figures = {"loss": learner.backpropagate(batch, step).item(), "grad_norm": learner.optimizer.gradient_norm()}
+        figures = {
+            "loss": learner.backpropagate(batch, step).item(),
+            "grad_norm": learner.optimizer.gradient_norm().item(),
+        }
         learner.optimizer.discard_gradients()
         if np.isfinite(list(figures.values())).all():
             found[name] = figures

@@ -6,9 +6,7 @@ share is too large to hold activations for, it is encoded twice, a chunk at a ti
 """
 
 import contextlib
-import logging
 import math
-import os
 
 import numpy as np
 import torch
@@ -25,11 +23,10 @@ from ..shared.settings.schema import Settings
 from ..shared.storage.ragged import Ragged
 from .batches.batch import Batch
 from .losses import loss_for
+from .memory import estimated_budget
 from .optimizer import Optimizer
 
 MAX_FAILED_UPDATES = 25  # in a row; fp16 may need some to find its loss scale
-
-logger = logging.getLogger(__name__)
 
 
 class Learner:
@@ -43,7 +40,7 @@ class Learner:
         self._loss = loss_for(settings, encoder.scorer)
         _start_training(encoder, train.dropout, train.activation_checkpointing)
         self.optimizer = Optimizer(encoder, train, scale_loss=dtype == torch.float16)
-        self.token_budget = train.token_budget or _token_budget(encoder, train.activation_checkpointing)
+        self.token_budget = train.token_budget or estimated_budget(encoder, train.activation_checkpointing, ranks.size)
         self._model: torch.nn.Module = encoder
         if ranks.size > 1:
             # Looking for unused parameters also keeps DDP from reordering its buckets after the first step, which would
@@ -53,16 +50,31 @@ class Learner:
             )
         self._num_failed = 0
 
-    def learn(self, batch: Batch, step: int) -> dict[str, float | None]:
-        loss = self.backpropagate(batch, step)
-        norm = self.optimizer.step(step)
-        if math.isfinite(norm):
-            self._num_failed = 0
-            return {"loss": loss.item(), "grad_norm": norm}
-        self._num_failed += 1
-        if self._num_failed >= MAX_FAILED_UPDATES:
-            raise Diverged(f"no gradient has been finite since step {step + 1 - self._num_failed}")
-        return {"loss": None, "grad_norm": None}
+    def learn(self, batch: Batch, step: int) -> Tensor:
+        """Returns the loss and the gradient's norm, which a GPU may not have reached yet."""
+        return torch.stack([self.backpropagate(batch, step), self.optimizer.step(step)])
+
+    def read(self, figures: list[Tensor], steps: range) -> list[dict[str, float | None]]:
+        """What `learn` returned for these steps. Only here does the host wait."""
+        found: list[dict[str, float | None]] = []
+        for step, (loss, norm) in zip(steps, torch.stack(figures).tolist(), strict=True):
+            self._num_failed = 0 if math.isfinite(norm) else self._num_failed + 1
+            if self._num_failed >= MAX_FAILED_UPDATES:
+                raise Diverged(f"no gradient has been finite since step {step + 1 - self._num_failed}")
+            found.append({"loss": None, "grad_norm": None} if self._num_failed else {"loss": loss, "grad_norm": norm})
+        return found
+
+    def try_the_worst(self, budget: int) -> None:
+        """A chunk of nothing but the longest passage, as large as a batch can give this rank. Nothing is learnt."""
+        train, lengths = self._settings.train, self._tokens.passages.lengths
+        most = -(-train.queries_a_step * (2 + train.negatives) // self._ranks.size)
+        tokens = self._tokens.passages.take(np.full(np.clip(budget // lengths.max(), 1, most), lengths.argmax()))
+        is_query = np.zeros(len(tokens), bool)
+        try:
+            num_places = int(self.encoder.scorer.counts(tokens, is_query).max())
+            self.encoder(tokens, is_query, num_places, *self._how).sum().backward()
+        finally:
+            self.optimizer.discard_gradients()
 
     def backpropagate(self, batch: Batch, step: int) -> Tensor:
         """Leave the gradient of the global batch's loss in the parameters, on every rank."""
@@ -128,15 +140,3 @@ def _dtype(precision: str, device: torch.device) -> torch.dtype:
     if precision == "auto":
         precision = "bf16" if has_bf16(device) else "fp16" if device.type == "cuda" else "fp32"
     return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
-
-
-def _token_budget(encoder: Encoder, recompute: bool) -> int:
-    """From the device's size, not from what is free at the moment, so that every start of a run chooses alike."""
-    config = encoder.transformer.config
-    if encoder.device.type == "cuda":
-        memory = torch.cuda.get_device_properties(encoder.device).total_memory // 2
-    else:
-        memory = min(4 << 30, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4)
-    attention = 8 * config.num_attention_heads * encoder.recipe.max_tokens("passage")
-    per_token = (64 * config.hidden_size + attention) * (2 if recompute else config.num_hidden_layers)
-    return max(1024, (memory - 16 * sum(parameter.numel() for parameter in encoder.parameters())) // per_token)

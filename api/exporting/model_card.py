@@ -6,6 +6,7 @@ from pathlib import Path
 import tomli_w
 
 from ...shared.run.directory import Run
+from ...shared.run.models import as_recorded
 from ...shared.run.state import Score
 from ...shared.settings.options import DENOISE_LOCATIONS, LOCATIONS, options_of, settings_from
 from ...shared.storage.publish import Published
@@ -73,7 +74,7 @@ def model_card(run: Run, step: int, score: Score, baseline: Score | None) -> str
         blending=f" {blending(score.blend)}" if score.blend else "",
         comparison=comparison(step, score.metrics, baseline and baseline.metrics, settings.mining.metric),
         usage=_MULTI_VECTOR if is_multi_vector else _USAGE[settings.model.scoring or "single"],
-        model=_name(settings.model.name or ""),
+        model=_name(as_recorded(run, settings).model.name or ""),
         data=_name(settings.data.path or settings.data.qrels or ""),
         sizes=", ".join(f"{count:,} {what}" for what, count in Published.open(run.part("texts")).meta["sizes"].items()),
         scores="\n".join(f"| {' | '.join(line)} |" for line in lines),

@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 from pathlib import Path
 
-from ...shared.metrics.calibration import Distribution
+from ...shared.metrics.distribution import Distribution
 from ...shared.metrics.measures import Scored, score_ranking
 from ...shared.run.directory import Run
 from ...shared.run.history import History
@@ -24,7 +24,7 @@ class Scores:
         result = self._state.all_results.get(model.digest)
         is_measured = score and not score.approximate and result and score == result.score and "distribution" in known
         if score and is_measured and model.step:  # of step 0, only the order of the first hits may be exact
-            return score, Distribution(**known["distribution"])
+            return score, Distribution.load(known["distribution"])
 
         from ...inferencer.scoring.evaluate import as_served
 

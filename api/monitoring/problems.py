@@ -17,7 +17,7 @@ def failures(report: dict[str, Any]) -> list[str]:
         service = report[name]
         if service["hung"]:
             problems.append(
-                f"The {name} is hung: no progress for {service['stalled_seconds']:.0f} s. Kill it and start it again."
+                f"The {name} is hung: no progress for {service['stalled_seconds']:.0f} s. Kill it if it does not end."
             )
         elif not service["alive"] and service.get("error"):
             problems.append(f"The {name} failed: {service['error']}")
@@ -63,7 +63,7 @@ def advice(report: dict[str, Any], settings: Settings) -> list[str]:
     if waited > max(trained, _MIN_SECONDS_WAITED) and not settings.mining.take_turns and report["state"] != "finished":
         found.append(
             f"The trainer has spent {waited / (waited + trained):.0%} of its time waiting for negatives. "
-            "Give the inferencer more GPUs, with machine.inferencer_ranks."
+            "Give the inferencer more GPUs, or raise mining.max_staleness in a new run."
         )
     hardness = [refresh["hardness"] for refresh in refreshes if refresh["hardness"] is not None]
     if hardness and hardness[-1] < _TOO_EASY:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...shared.data.ranking import NOTHING
-from ...shared.metrics.calibration import Distribution
+from ...shared.metrics.distribution import Distribution
 from ...shared.run import policy
 from ...shared.run.directory import Run
 from ...shared.run.generation import Generation
@@ -65,7 +65,7 @@ class ReportReader:
             ],
             "distribution": best
             and shown
-            and shown | {"step": best.source_step, "threshold": Distribution(**shown).threshold()},
+            and shown | {"step": best.source_step, "threshold": Distribution.load(shown).threshold()},
             "examples": _examples(data, {step: mined[step]["examples"] for step in _some(list(mined), 3)}),
             "lasting": self._lasting_suspects(data, len(mined)),
         }

@@ -34,7 +34,7 @@ class StatusReader:
         settings = run.settings() if run.is_prepared else Settings()
         services = {name: self._service(name, settings) for name in SERVICES}
         report = {"state": "stopped", "step": 0, "steps": settings.train.steps, "metric": settings.mining.metric}
-        report |= services | {"best": None, "baseline": None, "bm25": None, "refreshes": []}
+        report |= services | {"best": None, "baseline": None, "bm25": None, "mined_share": None, "refreshes": []}
         state = self._history.state() if run.is_prepared else None
         is_finished = bool(state and policy.is_finished(state))
         if state:
@@ -64,8 +64,11 @@ class StatusReader:
             for result in state.results.values()
         ]
         bm25, blend = self._run.generation(0), best and best.score.blend
+        step, start = trainer.get("step", saved) if trainer["alive"] else saved, state.schedule.warm_start
+        first_mined = min([step, *adopted.values()])
         return {
-            "step": trainer.get("step", saved) if trainer["alive"] else saved,
+            "step": step,
+            "mined_share": round((step - first_mined) / (step - start), 4) if step > start else None,
             "best": best and {"step": best.source_step, "blend": blend and blend._asdict()} | _shown(best.score),
             "baseline": state.baseline and {"metrics": state.baseline.metrics},
             "bm25": Published.open(bm25).meta["metrics"] if bm25.exists() else None,

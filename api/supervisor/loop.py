@@ -1,6 +1,5 @@
-"""`ance run`: start both services, restart what crashes, and stop both when asked."""
+"""`ance run`: start both services, restart what crashes or hangs, and stop both when asked."""
 
-import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -13,11 +12,12 @@ from ...shared.prepare.request import settings_for
 from ...shared.run import policy
 from ...shared.run.directory import SERVICES, Run, ServiceName
 from ...shared.run.history import History
+from ...shared.service.hangs import TICK, Stillness
 from ...shared.service.signals import Stop
 from ...shared.settings.options import Options, Request, gather_options
 from ..monitoring.status import StatusReader
 from .processes import Processes
-from .shares import Share, share_out
+from .shares import Share, goes_by_work, share_out
 
 MAX_CRASHES = 5  # in a row, with nothing published in between
 FIRST_BACK_OFF = 0.5  # seconds, doubled after each such crash
@@ -31,36 +31,64 @@ def run(
 ) -> dict[str, Any]:
     """Train until the run is finished, or stopped by a signal. Returns its status either way."""
     directory, options = Run(run), gather_options(**request)
-    shares = share_out(settings_for(directory, options), visible_gpus(), available_cores())
-    reader, stop = StatusReader(directory), Stop(at_once=False)
-    with directory.made_or_removed(), stop.listening(), contextlib.ExitStack() as stack:
+    settings, gpus, num_cores = settings_for(directory, options), visible_gpus(), available_cores()
+    shares, reader, stop = share_out(settings, gpus, num_cores), StatusReader(directory), Stop(at_once=False)
+
+    def show() -> None:
+        if on_status:
+            on_status(reader.read())
+
+    with directory.made_or_removed(), stop.listening():
         for name in SERVICES:
             directory.refuse_if_running(name)
-        children = [_Supervised(name, directory, options, shares[name]) for name in SERVICES]
-        stack.callback(_stop_all, children)
-        was_prepared, shown_at = False, 0.0
-        while not stop.is_requested:
-            was_prepared |= directory.is_prepared
-            # A trainer started while the directory is away would take it for a new run.
-            if directory.is_prepared or not was_prepared:
-                if all([child.tend() for child in children]):  # noqa: C419 - both must be tended
-                    break
-                if on_status and time.monotonic() - shown_at > 0.5:
-                    shown_at = time.monotonic()
-                    on_status(reader.read())
-            time.sleep(0.05)
+        if goes_by_work(settings, gpus):  # which is known only once the run is prepared
+            if not directory.is_prepared:
+                _supervise(
+                    directory, [_Preparing("trainer", directory, options, Share(1, num_cores, gpus))], stop, show
+                )
+            if not stop.is_requested:
+                shares = share_out(settings_for(directory, options), gpus, num_cores, _trainer_share(directory))
+        _supervise(directory, [_Supervised(name, directory, options, shares[name]) for name in SERVICES], stop, show)
     return reader.read()
 
 
+def _trainer_share(run: Run) -> float:
+    from .workload import Workload
+
+    return Workload.of_run(run).trainer_share
+
+
+def _supervise(run: Run, children: list["_Supervised"], stop: Stop, show: Callable[[], None]) -> None:
+    was_prepared, ticked_at = False, 0.0
+    try:
+        while not stop.is_requested:
+            was_prepared |= run.is_prepared
+            # A trainer started while the directory is away would take it for a new run.
+            if run.is_prepared or not was_prepared:
+                if all([child.tend() for child in children]):  # noqa: C419 - both must be tended
+                    break
+                if time.monotonic() - ticked_at > TICK:
+                    ticked_at = time.monotonic()
+                    for child in children:
+                        child.kill_if_frozen()
+                    show()
+            time.sleep(0.05)
+    finally:
+        _stop_all(children)
+
+
 class _Supervised:
+    entry: str | None = None  # what its processes run, if not the service
+
     def __init__(self, name: ServiceName, run: Run, options: Options, share: Share) -> None:
         self._name: ServiceName = name
         self._run, self._history = run, History(run)
-        self._start = lambda: Processes(name, run, options, share)
+        self._start = lambda: Processes(self.entry or name, run, options, share)
         self.processes: Processes | None = None
         self._has_ended = False
         self._num_crashes, self._start_at = 0, 0.0
         self._published: object = None
+        self._stillness = Stillness(run)
 
     def tend(self) -> bool:
         """Start or restart the service if that is due. Returns whether its work is done."""
@@ -77,8 +105,14 @@ class _Supervised:
         if self._is_done():
             return True
         if time.monotonic() >= self._start_at:
-            self.processes, self._has_ended = self._start(), False
+            self.processes, self._has_ended, self._stillness = self._start(), False, Stillness(self._run)
         return False
+
+    def kill_if_frozen(self) -> None:
+        """Any other hang, a service notices itself."""
+        if self.processes and self._stillness.is_silent(self._run.heartbeat(self._name)):
+            logger.warning("The %s is hung: no sign of life for %.0f s.", self._name, self._stillness.seconds)
+            self.processes.finish(time.monotonic())
 
     def _is_done(self) -> bool:
         if not self._has_ended or not self._run.is_prepared:
@@ -99,6 +133,13 @@ class _Supervised:
         delay = FIRST_BACK_OFF * 2 ** (self._num_crashes - 1)
         logger.warning("The %s %s. Starting it again in %.1f s.", self._name, how, delay)
         self._start_at = time.monotonic() + delay
+
+
+class _Preparing(_Supervised):
+    entry = "prepare"
+
+    def _is_done(self) -> bool:
+        return self._has_ended and self._run.is_prepared
 
 
 def _stop_all(children: list[_Supervised]) -> None:

@@ -10,8 +10,8 @@ import threading
 import time
 
 from ...shared.devices.process import SUPERVISOR_VARIABLE
-from ...shared.run.directory import Run, ServiceName
-from ...shared.service.cores import CORES_VARIABLE
+from ...shared.run.directory import Run
+from ...shared.service.lending import CORES_VARIABLE, GUESTS_VARIABLE, SHARING_VARIABLE
 from ...shared.settings.options import Options
 from .. import services
 from .shares import Share
@@ -20,11 +20,13 @@ logger = logging.getLogger(__name__)
 
 
 class Processes:
-    def __init__(self, name: ServiceName, run: Run, options: Options, share: Share) -> None:
+    def __init__(self, name: str, run: Run, options: Options, share: Share) -> None:
         self.refusal: str | None = None
         environment = os.environ | {
             SUPERVISOR_VARIABLE: str(os.getpid()),
             CORES_VARIABLE: str(share.num_threads_alone),
+            GUESTS_VARIABLE: str(share.num_guests),
+            SHARING_VARIABLE: str(int(share.is_shared)),
             "OMP_NUM_THREADS": str(share.num_threads),
             "MKL_NUM_THREADS": str(share.num_threads),
             "OPENBLAS_NUM_THREADS": str(share.num_threads),

@@ -26,14 +26,14 @@ from ...shared.settings.schema import Settings
 from ...shared.storage.publish import Published, publish
 from ...shared.storage.ragged import Ragged
 from ..search.index import plain_index
-from ..search.top_k import Search, scan, shards_of
+from ..search.top_k import Search, retrieve
 
 NUM_CANDIDATES = 30  # for each query
 
 _WHOLE = Blend(1.0, 1.0)
 _WALKS = {"words": [(0.5, 0.25, 0.0)], "rest": [(0.7, 0.4), (1.3,)]}  # each goes on for as long as it gains
-_SHARE_OF_TRAINING = 0.1  # of its tokens, that one trial may read
-_LEAST_QUERIES, _MOST_QUERIES = 100, 1000
+SHARE_OF_TRAINING = 0.1  # of its tokens, that one trial may read
+LEAST_QUERIES, _MOST_QUERIES = 100, 1000
 _CUT_OFF = 10
 
 
@@ -102,9 +102,7 @@ class _Trial:
         """Each query's nDCG@10, counting all positives alike."""
         tokens, encoder = self._data.tokens, encoding.encoder
         search = Search(encoding(tokens.dev, "query", self._queries), _CUT_OFF, excluded=self._itself)
-        for rows in shards_of(self._rows, None, encoder):
-            vectors = encoding(tokens.passages, "passage", rows)
-            scan(vectors, rows, encoder.scorer, plain_index(encoder.device), [search], encoding.on_progress)
+        retrieve(encoding, plain_index(encoder.device), tokens.passages, self._rows, [search])
         discounts = 1 / np.log2(np.arange(_CUT_OFF) + 2)
         ideal = discounts.cumsum()[np.minimum(self._positives.lengths, _CUT_OFF) - 1]
         return self._positives.contains(search.hits.astype(np.int32)) @ discounts / ideal
@@ -118,7 +116,7 @@ class _Trial:
         rows, firsts = np.unique(rows[by_asker], return_index=True)
         askers = askers[by_asker][firsts]  # the first that needs each passage
         costs = np.bincount(askers, data.tokens.passages.lengths_of(rows), len(order))
-        count = max(_LEAST_QUERIES, int(np.searchsorted(costs.cumsum(), _SHARE_OF_TRAINING * num_trained, "right")))
+        count = max(LEAST_QUERIES, int(np.searchsorted(costs.cumsum(), SHARE_OF_TRAINING * num_trained, "right")))
         return order[:count], rows[askers < count]
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ...shared.metrics.calibration import Distribution
+from ...shared.metrics.distribution import Distribution
 from ...shared.metrics.measures import Scored
 from ...shared.model.encoder import Encoder
 from ...shared.model.saved.loading import load_encoder
@@ -20,7 +20,7 @@ from ..search.precision import Precision, Sample, approximation
 from ..search.top_k import Search
 from ..workbench import Workbench
 from .blend import NUM_CANDIDATES, blend_for
-from .evaluate import as_served, evaluation_search
+from .evaluate import as_served, evaluation_search, noise_of
 
 
 class Judge:
@@ -28,7 +28,7 @@ class Judge:
 
     def __init__(self, bench: Workbench) -> None:
         self._bench = bench
-        self._shortcuts: dict[str, Precision | None] = {}  # for each starting model, whose pass may be taken up again
+        self._shortcuts: dict[str, Precision | None] = {}  # for each model, whose pass may be taken up again
 
     def __call__(self, task: Task, blend: Blend | None = None) -> Outcome | None:
         bench, folder = self._bench, self._bench.work.model_for(task)
@@ -43,7 +43,8 @@ class Judge:
         if not bench.service.is_leader:
             return None
         score, pool = as_served(whole, cut, bench.settings)
-        result = bench.result(task, replace(score, blend=blend), len(data.corpus.distinct))
+        noise = noise_of(data.dev, bench.settings.mining.metric)
+        result = bench.result(task, replace(score, blend=blend, noise=noise), len(data.corpus.distinct))
         hits = search.hits[:, :NUM_CANDIDATES].astype(np.int32) if search and task.step else None
         return Outcome(result, {"distribution": asdict(Distribution.of(pool))}, hits=hits)
 
@@ -51,26 +52,36 @@ class Judge:
         """The leader chooses alone. Only a blend that promises a gain costs a pass over the corpus."""
         bench, run, is_leader = self._bench, self._bench.service.run, self._bench.service.is_leader
         load_weights(bench.encoder, run.best_model(task.step))
-        precision = bench.mining_precision()
+        precision = bench.fallback.at(task.step)
         encoding = partial(bench.encoding, precision)
         chosen = blend_for(task, run, bench.data, bench.encoder, encoding) if is_leader else None
         if blend := bench.ranks.from_leader(chosen):
             return self(task, blend)
         return Outcome(bench.result(task, None, 0), {}) if is_leader else None
 
-    def _on_dev(self, task: Task, encoder: Encoder, queries: Ragged, passages: Ragged) -> tuple[Scored | None, Search]:
-        """A trained model's scores give its threshold too, so only a starting model takes the shortcut."""
-        bench, data, shortcut, sample = self._bench, self._bench.data, None, None
-        if bench.may_settle and not task.step:
-            sample = Sample.of_texts(encoder, data.dev, data.corpus)
-            if task.model not in self._shortcuts:
-                found = approximation(encoder, sample, plain_index(encoder.device)) if bench.service.is_leader else None
-                self._shortcuts[task.model] = bench.ranks.from_leader(found)
-            shortcut = self._shortcuts[task.model]
-        precision = shortcut or Precision.plain(encoder.device)
+    def _on_dev(
+        self, task: Task, encoder: Encoder, queries: Ragged, passages: Ragged
+    ) -> tuple[Scored | None, Search | None]:
+        bench, data = self._bench, self._bench.data
+        sample = Sample.of_texts(encoder, data.dev, data.corpus) if bench.may_settle(task.step) else None
+        if task.digest not in self._shortcuts:
+            found = sample and bench.service.is_leader and approximation(encoder, sample, plain_index(encoder.device))
+            self._shortcuts[task.digest] = bench.ranks.from_leader(found or None)
+        precision = self._shortcuts[task.digest] or Precision.plain(encoder.device)
         encoding = bench.encoding(precision, encoder, sample)
-        search = evaluation_search(encoding(queries, "query"), data.dev, data.corpus)
-        bench.scan(task, precision, encoding, passages, data.corpus.distinct, [search])
-        if not bench.service.is_leader:
-            return None, search
-        return bench.settled(search, encoder, queries, passages) if shortcut else bench.scored(search), search
+
+        def make_searches() -> list[Search]:
+            return [evaluation_search(encoding(queries, "query"), data.dev, data.corpus)]
+
+        try:
+            searches = bench.scan(task, precision, encoding, passages, data.corpus.distinct, make_searches)
+        except FloatingPointError:
+            if not precision.is_approximate:
+                raise
+            self._shortcuts[task.digest] = None
+            return self._on_dev(task, encoder, queries, passages)
+        if not searches:
+            return None, None
+        if precision.is_approximate:
+            return bench.settled(searches[0], bench.exact_scores(encoder, queries, passages), task.step), searches[0]
+        return bench.scored(searches[0]), searches[0]

@@ -4,7 +4,10 @@ Passages with several vectors have `vectors.npy` in place of `index`.
 """
 
 import shutil
+import struct
+from collections.abc import Iterable
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import torch
@@ -17,35 +20,37 @@ from ...shared.model.encoding import Encoding
 from ...shared.model.saved.hub import published_model
 from ...shared.model.scorers.single import Index
 from ...shared.storage.ragged import write_rows
-from .index import build_index, import_faiss, plain_index
-from .top_k import shards_of
+from .index import import_faiss
+from .mapped import index_of, vectors_of
 
 _TOLERANCE = 2e-4  # of a vector's length: float32 on another device stays far below it
 
 
 def write_index(folder: Path, encoder: Encoder, texts: Path) -> None:
     """`texts` is the folder of a store."""
-    corpus, encoding, faiss, index = Corpus.load(texts), Encoding(encoder), import_faiss(), None
+    corpus = Corpus.load(texts)
     folder.mkdir()
     with (folder / "docid").open("w", encoding="utf-8") as file:
         for passage in corpus.ids:
             if "\n" in passage:
                 raise UserError(f"The passage id {passage!r} has a line break, which an index cannot hold. Rename it.")
             file.write(f"{passage}\n")
-    parts = (
-        encoding(corpus.texts, "passage", rows).cpu().numpy()
-        for rows in shards_of(np.arange(len(corpus)), None, encoder)
-    )
-    if encoder.scorer.has_one_vector:
-        for vectors in parts:
-            index = index or faiss.IndexFlatIP(vectors.shape[1])
-            index.add(vectors)
-        faiss.write_index(index, str(folder / "index"))
-    else:
-        with (folder / "vectors.npy").open("wb") as file:
-            write_rows(file, parts, len(corpus))
+    parts, has_one_vector = vectors_of(corpus.texts, Encoding(encoder)), encoder.scorer.has_one_vector
+    with (folder / ("index" if has_one_vector else "vectors.npy")).open("wb") as file:
+        (_write_flat_index if has_one_vector else write_rows)(file, parts, len(corpus))
     for path in texts.glob("corpus.*"):
         shutil.copyfile(path, folder / path.name)
+
+
+def _write_flat_index(file: BinaryIO, parts: Iterable[np.ndarray], num_rows: int) -> None:
+    """FAISS would hold all the vectors to write them. Its file is that of an empty index, but for two counts."""
+    faiss = import_faiss()
+    for number, part in enumerate(parts):
+        if not number:
+            header = bytearray(faiss.serialize_index(faiss.IndexFlatIP(part.shape[1])))
+            header[8:16], header[-8:] = struct.pack("q", num_rows), struct.pack("Q", num_rows * part.shape[1])
+            file.write(header)
+        file.write(part.data)
 
 
 def read_index(folder: Path, encoding: Encoding) -> tuple[Corpus, Index]:
@@ -55,8 +60,7 @@ def read_index(folder: Path, encoding: Encoding) -> tuple[Corpus, Index]:
     encoder, has_faiss = encoding.encoder, (folder / "index").exists()
     try:
         corpus = Corpus.load(folder)
-        mapped = _MappedIndex(folder / "index") if has_faiss else None
-        stored = mapped or np.load(folder / "vectors.npy", mmap_mode="c")
+        stored = _MappedIndex(folder / "index") if has_faiss else np.load(folder / "vectors.npy", mmap_mode="c")
         rows = np.unique([0, len(corpus) // 2, len(corpus) - 1, int(corpus.texts.lengths.argmax())])
         expected = torch.from_numpy(stored[rows])
     except (OSError, ValueError, RuntimeError, EOFError) as error:
@@ -69,9 +73,7 @@ def read_index(folder: Path, encoding: Encoding) -> tuple[Corpus, Index]:
             f"{folder} was made by another model, or with another pooling, prompt or length, and its hits would be "
             "wrong. Leave the model as it was exported, export it again with --index, or give --data."
         )
-    if mapped:
-        return corpus, mapped
-    return corpus, build_index(encoder.scorer, plain_index(encoder.device), torch.from_numpy(stored).to(encoder.device))
+    return corpus, stored if isinstance(stored, _MappedIndex) else index_of(stored, encoder)
 
 
 class _MappedIndex:

@@ -16,6 +16,7 @@ from ...shared.storage.ragged import Ragged
 from .index import IndexKind, build_index
 
 _HITS_PER_BLOCK = 1 << 20
+_PAIRS_AT_ONCE = 1024
 
 
 class Search:
@@ -30,7 +31,7 @@ class Search:
     ) -> None:
         nothing = Ragged.from_lengths(np.zeros(0, np.int32), np.zeros(len(vectors), int))
         self.vectors, self._positives, self._excluded = vectors, positives or nothing, excluded or nothing
-        self.hits = np.full((len(vectors), depth), _pack(np.full(1, -np.inf, np.float32), np.array([NOTHING])))
+        self.hits = np.full((len(vectors), depth), _NO_HIT)
         self.positive_scores = np.full(len(self._positives.values), -np.inf, np.float32)
 
     @classmethod
@@ -64,20 +65,16 @@ class Search:
             if num_excluded[block[-1]]:
                 is_excluded = self._excluded.take(block).contains(found)
                 scores[is_excluded], found[is_excluded] = -np.inf, NOTHING
-            self._merge(block, _pack(scores, found))
+            self.hits[block] = _best_of([self.hits[block], _pack(scores, found)], depth)
             on_progress(0)
         places = np.searchsorted(rows, self._positives.values).clip(max=len(rows) - 1)
-        here, owners = np.flatnonzero(rows[places] == self._positives.values), self._positives.owners
-        for pairs in np.split(here, range(1024, len(here), 1024)):
-            self.positive_scores[pairs] = (
-                scorer.paired_scores(self.vectors[owners[pairs]], vectors[places[pairs]]).cpu().numpy()
-            )
+        here = rows[places] == self._positives.values
+        owners = self._positives.owners[here]
+        self.positive_scores[here] = paired_scores(scorer, self.vectors, owners, vectors, places[here])
 
-    def merge(self, hits: np.ndarray, positive_scores: np.ndarray) -> None:
-        """Take in what another search of the same queries found in other shards."""
-        for block in self._blocks():
-            self._merge(block, hits[block])
-        np.maximum(self.positive_scores, positive_scores, out=self.positive_scores)
+    def hits_among(self, rows: np.ndarray) -> Ragged:
+        """Those that one shard has added, which are fewer with each shard. `rows` rise, and span no other's."""
+        return Ragged.join([_between(self.hits[block], rows[0], rows[-1]) for block in _blocks(len(self.hits))])
 
     def ranking(self, corpus: Corpus, depth: int | None = None) -> Ranking:
         ranking = self.distinct_ranking(depth)
@@ -87,25 +84,36 @@ class Search:
     def distinct_ranking(self, depth: int | None = None) -> Ranking:
         hits = self.hits[:, :depth]
         ranking = Ranking(hits.astype(np.int32), np.empty(hits.shape, np.float32), self.positive_scores)
-        for block in self._blocks():
+        for block in _blocks(len(hits)):
             ranking.scores[block] = -_ordered((hits[block] >> 32).astype(np.int32)).view(np.float32)
         return ranking
 
-    def _blocks(self) -> list[slice]:
-        return [slice(start, start + 4096) for start in range(0, len(self.hits), 4096)]
 
-    def _merge(self, block: np.ndarray | slice, hits: np.ndarray) -> None:
-        self.hits[block] = np.sort(np.concatenate([self.hits[block], hits], 1))[:, : self.hits.shape[1]]
+def merged_hits(
+    hits: np.ndarray, queries: np.ndarray, others: list[Ragged], on_progress: Callable[[int], None]
+) -> np.ndarray:
+    """The `hits` of some queries, now with what `hits_among` gave for other shards."""
+    for block in _blocks(len(hits)):
+        parts = [hits[block]]
+        for own in (other.take(queries[block]) for other in others):
+            parts.append(np.full((len(own), own.lengths.max()), _NO_HIT))
+            parts[-1][np.arange(own.lengths.max()) < own.lengths[:, None]] = own.values
+        hits[block] = _best_of(parts, hits.shape[1])
+        on_progress(0)
+    return hits
 
 
 def retrieve(
-    encoding: Encoding, kind: IndexKind, corpus: Corpus, searches: Sequence[Search], shard_size: int | None = None
+    encoding: Encoding,
+    kind: IndexKind,
+    passages: Ragged,
+    rows: np.ndarray,
+    searches: Sequence[Search],
+    shard_size: int | None = None,
 ) -> None:
-    """Run searches over a corpus that has not been tokenised."""
-    for rows in shards_of(corpus.distinct, shard_size, encoding.encoder):
-        scan(
-            encoding(corpus.texts, "passage", rows), rows, encoding.encoder.scorer, kind, searches, encoding.on_progress
-        )
+    """Run searches over some rows of texts or token ids, in this process alone."""
+    for shard in shards_of(rows, shard_size, encoding.encoder):
+        scan(encoding(passages, "passage", shard), shard, encoding.encoder.scorer, kind, searches, encoding.on_progress)
 
 
 def scan(
@@ -121,16 +129,35 @@ def scan(
         search.scan(scorer, index, rows, vectors, on_progress)
 
 
-def shards_of(
-    rows: np.ndarray, size: int | None, encoder: Encoder, num_ranks: int = 1, least: int = 1
-) -> list[np.ndarray]:
+def paired_scores(
+    scorer: Scorer, queries: Tensor, askers: np.ndarray, passages: Tensor, places: np.ndarray
+) -> np.ndarray:
+    parts = np.split(np.arange(len(places)), range(_PAIRS_AT_ONCE, len(places), _PAIRS_AT_ONCE))
+    found = [scorer.paired_scores(queries[askers[part]], passages[places[part]]) for part in parts]
+    return torch.cat(found).cpu().numpy()
+
+
+def shards_of(rows: np.ndarray, size: int | None, encoder: Encoder, multiple_of: int = 1) -> list[np.ndarray]:
     if size:
         return np.split(rows, range(size, len(rows), size))
     most, device = 100_000, encoder.device
     if device.type == "cuda":
         most = 1_000_000 if torch.cuda.get_device_properties(device).total_memory > 20e9 else 200_000
-    count = max(least, math.ceil(len(rows) * encoder.scorer.relative_size() / most))
-    return np.array_split(rows, min(len(rows), math.ceil(count / num_ranks) * num_ranks))
+    count = math.ceil(len(rows) * encoder.scorer.relative_size() / most / multiple_of) * multiple_of
+    return np.array_split(rows, min(len(rows), count))
+
+
+def _blocks(num_queries: int) -> list[slice]:
+    return [slice(start, start + 1024) for start in range(0, num_queries, 1024)]
+
+
+def _best_of(hits: list[np.ndarray], depth: int) -> np.ndarray:
+    return np.sort(np.concatenate(hits, 1))[:, :depth]
+
+
+def _between(hits: np.ndarray, first: int, last: int) -> Ragged:
+    is_between = (hits.astype(np.int32) >= first) & (hits.astype(np.int32) <= last)
+    return Ragged.from_lengths(hits[is_between], is_between.sum(1))
 
 
 def _pack(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -140,3 +167,6 @@ def _pack(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def _ordered(bits: np.ndarray) -> np.ndarray:
     """Turn a float's bits into an integer that sorts as the float does, or back."""
     return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+
+
+_NO_HIT = _pack(np.full(1, -np.inf, np.float32), np.array([NOTHING]))

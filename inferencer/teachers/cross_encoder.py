@@ -13,6 +13,9 @@ from ...shared.storage.publish import Published, discard, publish
 from ...shared.storage.ragged import load_array, save_array
 from .evidence import Context
 
+_LEAST_BUDGET = 20_000
+_PAIRS_AT_ONCE = 2048
+
 
 class CrossEncoderTeacher:
     def __init__(self, context: Context, name: str, exact: bool) -> None:
@@ -29,39 +32,49 @@ class CrossEncoderTeacher:
     def __call__(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self._known.get(queries, rows)
 
-    def study(self, generation: int, rows: np.ndarray) -> None:
-        """Spend a generation's budget on lists [queries, depth]. Doing the same generation again spends nothing, and
-        leaves the teacher knowing what it knew then.
+    def study(self, generation: int, rows: np.ndarray, turns: np.ndarray) -> None:
+        """Spend a generation's budget on the leader's lists [queries, depth]. Doing the same generation again spends
+        nothing, and leaves the teacher knowing what it knew then.
         """
         if generation not in self._scored_for.values:
-            queries, passages = self._unscored(rows)
-            if len(queries):
-                self._score(generation, queries, passages)
+            pairs = self._context.ranks.from_leader(self._unscored(rows, turns))
+            if len(pairs):
+                self._score(generation, pairs)
         is_known = self._scored_for.values <= generation
         self._known = PairTable(self._all.keys[is_known], self._all.values[is_known])
 
-    def _unscored(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Every query's first negative and positives come before any query's second negative."""
-        context, left, chosen = self._context, self._context.settings.pair_budget, []
+    def _unscored(self, rows: np.ndarray, turns: np.ndarray) -> PairTable:
+        """Every query's first negative and positives come before any query's second negative. Within that, the
+        queries go in the order in which the trainer will meet them.
+        """
+        context, chosen = self._context, []
+        left = context.settings.pair_budget or max(_LEAST_BUDGET, (len(context.corpus) + len(context.train)) // 8)
         queries = np.flatnonzero(rows[:, 0] != NOTHING)
         firsts = np.column_stack([context.positives(queries), context.corpus.originals[rows[queries, 0]]])
         for rank in range(rows.shape[1]):
             column = firsts if rank == 0 else context.corpus.originals[rows[queries, rank : rank + 1]]
             is_new = np.isnan(self._all.get(queries, column)) & (rows[queries, rank : rank + 1] != NOTHING)
             pairs = PairTable.of(queries[is_new.nonzero()[0]], column[is_new], np.zeros(is_new.sum()))
-            chosen.append(pairs.keys[:left])
+            chosen.append(pairs.keys[np.argsort(turns[pairs.queries], kind="stable")[:left]])
             if (left := left - len(chosen[-1])) == 0:
                 break
-        pairs = PairTable(np.unique(np.concatenate(chosen)), np.zeros(0))
-        return pairs.queries, pairs.rows
+        keys = np.unique(np.concatenate(chosen))
+        return PairTable(keys, np.zeros(len(keys), np.float32))
 
-    def _score(self, generation: int, queries: np.ndarray, rows: np.ndarray) -> None:
-        context, scores = self._context, []
-        for part in np.split(np.arange(len(rows)), range(8192, len(rows), 8192)):
+    def _score(self, generation: int, pairs: PairTable) -> None:
+        context, ranks, queries, rows = self._context, self._context.ranks, pairs.queries, pairs.rows
+        scores = np.zeros(len(pairs), np.float32)
+        for start in range(ranks.rank * _PAIRS_AT_ONCE, len(pairs), ranks.size * _PAIRS_AT_ONCE):
+            part = slice(start, start + _PAIRS_AT_ONCE)
             texts = list(context.train.texts.take(queries[part])), list(context.corpus.texts.take(rows[part]))
-            scores.append(self._model(*texts, context.on_progress))
-        self._all = self._all.updated(PairTable.of(queries, rows, np.concatenate(scores)))
-        self._scored_for = self._scored_for.updated(PairTable.of(queries, rows, np.full(len(rows), generation)))
+            scores[part] = self._model(*texts, context.on_progress)
+        self._all = self._all.updated(PairTable(pairs.keys, np.sum(ranks.gather(scores), 0)))
+        self._scored_for = self._scored_for.updated(PairTable(pairs.keys, np.full(len(pairs), generation)))
+        if ranks.rank == 0:
+            self._save()
+
+    def _save(self) -> None:
+        context = self._context
         context.cache.mkdir(parents=True, exist_ok=True)
         older = list(context.cache.glob("pairs-*"))
         with publish(context.cache / f"pairs-{len(self._all)}", {}, 16 * len(self._all)) as folder:

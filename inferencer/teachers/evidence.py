@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from ...shared.data.store import Corpus, Split
+from ...shared.devices.ranks import Ranks
 from ...shared.errors import Damaged
 from ...shared.logistic import sigmoid
 from ...shared.settings.schema import DenoiseSettings
@@ -28,10 +29,14 @@ class Context:
     corpus: Corpus
     train: Split
     settings: DenoiseSettings
-    device: torch.device
+    ranks: Ranks  # which all make the same teachers, and share their work
     cache: Path  # where costly results are kept for the whole run
     donor_cache: Path | None = None  # that of the run whose data this one shares
     on_progress: Callable[[int], None] = lambda _: None
+
+    @property
+    def device(self) -> torch.device:
+        return self.ranks.device
 
     def positives(self, queries: np.ndarray) -> np.ndarray:
         """[n, MAX_POSITIVES] original rows; a query with fewer repeats them."""
@@ -39,17 +44,24 @@ class Context:
         places = known.offsets[queries][:, None] + np.arange(MAX_POSITIVES) % known.lengths_of(queries)[:, None]
         return self.corpus.originals[known.values[places]]
 
-    def cached(self, name: str, write: Callable[[Path], None]) -> Path:
-        """A folder that is computed once."""
+    def cached(self, writers: dict[str, Callable[[Path], None]]) -> list[Path]:
+        """Folders that are computed once, by one rank each."""
+        for name in list(writers)[self.ranks.rank :: self.ranks.size]:
+            self._write_if_missing(name, writers[name])
+            self.on_progress(0)
+        self.ranks.gather("all are written")
+        return [self.cache / name for name in writers]
+
+    def _write_if_missing(self, name: str, write: Callable[[Path], None]) -> None:
         self.cache.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(Damaged, FileNotFoundError):
-            return Published.open(self.cache / name).verify().path
+            Published.open(self.cache / name).verify()
+            return
         with publish(self.cache / name, {}) as folder:
             try:
                 Published.open((self.donor_cache or self.cache) / name).verify().copy_to(folder, link=True)
             except (Damaged, FileNotFoundError):
                 write(folder)
-        return self.cache / name
 
     def vectors(self, name: str, texts: Strings, encode: Callable[[Strings], torch.Tensor]) -> np.ndarray:
         """Unit vectors that are computed once, a shard at a time."""
@@ -58,7 +70,7 @@ class Context:
             vectors = encode(texts.take(np.arange(start, min(len(texts), start + _SHARD))))
             save_array(folder, "vectors", torch.nn.functional.normalize(vectors).half().cpu().numpy())
 
-        folders = (self.cached(f"{name}-{start}", partial(write, start)) for start in range(0, len(texts), _SHARD))
+        folders = self.cached({f"{name}-{start}": partial(write, start) for start in range(0, len(texts), _SHARD)})
         return _Shards([load_array(folder, "vectors") for folder in folders])  # type: ignore
 
 
@@ -71,11 +83,12 @@ class _Shards:
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         if len(self._parts) == 1:
             return self._parts[0][rows]
-        found = np.empty((*rows.shape, self._parts[0].shape[1]), self._parts[0].dtype)
-        for number, part in enumerate(self._parts):
-            here = rows // _SHARD == number
-            found[here] = part[rows[here] % _SHARD]
-        return found
+        flat = rows.ravel()
+        order, found = np.argsort(flat), np.empty((len(flat), self._parts[0].shape[1]), self._parts[0].dtype)
+        ends = np.searchsorted(flat[order], _SHARD * np.arange(1, len(self._parts)))
+        for part, here in zip(self._parts, np.split(order, ends), strict=True):
+            found[here] = part[flat[here] % _SHARD]
+        return found.reshape(*rows.shape, -1)
 
 
 def from_teacher(context: Context, teacher: PairFunction) -> PairFunction:

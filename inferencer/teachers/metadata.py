@@ -44,5 +44,5 @@ def from_shared_words(context: Context, tokens: Ragged) -> PairFunction:
         save_array(folder, "signatures", signatures)
 
     private = replace(context, donor_cache=None)  # another run may have another tokenizer
-    signatures = load_array(private.cached("words", write), "signatures")
+    signatures = load_array(private.cached({"words": write})[0], "signatures")
     return likeness(context, lambda ones, others: (signatures[ones][:, None] == signatures[others]).mean(2), 0.65, 20)

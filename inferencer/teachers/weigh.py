@@ -3,6 +3,7 @@ given a verdict.
 """
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ from . import images, metadata
 from .bi_encoder import bi_encoder_teacher
 from .cross_encoder import CrossEncoderTeacher
 from .evidence import Context, PairFunction, from_teacher
+
+Combine = Callable[[np.ndarray], np.ndarray]  # evidence [n, k, sources] -> weights [n, k]
 
 _BLOCK = 64  # queries
 _CALIBRATOR_PULL = 5.0  # about as strong as twenty verdicts
@@ -53,32 +56,48 @@ class Weigher:
             self._sources.append(metadata.from_categories(context, load_array(files, "categories")))
 
     def __call__(
-        self, generation: int, pools: dict[str, np.ndarray], verdicts: PairTable
+        self, generation: int, pools: dict[str, np.ndarray], verdicts: PairTable, turns: np.ndarray
     ) -> tuple[dict[str, np.ndarray], Ragged | None]:
-        """Weights for each of some lists [queries, depth], of which the first is the mined one; and new positives."""
+        """Weights for each of the leader's lists [queries, depth], of which the first is the mined one; and new
+        positives. `turns` says how soon each query comes up.
+        """
+        ranks = self._context.ranks
+        names, verdicts = ranks.from_leader((list(pools), verdicts))
         if not self._sources and not len(verdicts):
             return {}, None
         if self._cross:
-            self._cross.study(generation, next(iter(pools.values())))
-        combine = (
-            self._calibrated(verdicts) if self._settings.calibrate and len(verdicts) and self._sources else _product
-        )
+            self._cross.study(generation, pools[names[0]], turns)
+        is_calibrated = self._settings.calibrate and len(verdicts) and self._sources
+        weigh = partial(self._weigh_blocks, self._calibrated(verdicts) if is_calibrated else _product, verdicts)
         weights, relevant = {}, []
-        for name, rows in pools.items():
-            weights[name] = np.ones(rows.shape, np.float16)
-            listed = np.flatnonzero(rows[:, 0] != NOTHING)
-            for queries in np.split(listed, range(_BLOCK, len(listed), _BLOCK)) if len(listed) else ():
-                originals = self._context.corpus.originals[rows[queries]]
-                weights[name][queries], is_promoted = self._weigh(queries, originals, combine, verdicts)
-                is_promoted &= rows[queries] != NOTHING
-                relevant.append(
-                    PairTable.of(queries[is_promoted.nonzero()[0]], originals[is_promoted], np.ones(is_promoted.sum()))
-                )
+        for name in names:
+            rows = pools.get(name, pools[names[0]])  # other ranks have nothing but an empty stand-in
+            listed, weights[name] = np.flatnonzero(rows[:, 0] != NOTHING), np.ones(rows.shape, np.float16)
+            shares = np.split(listed, -(-len(listed) // (_BLOCK * ranks.size)) * _BLOCK * np.arange(1, ranks.size))
+            for queries, (own, promoted) in zip(
+                shares, ranks.spread(weigh, [(own, rows[own]) for own in shares]), strict=False
+            ):
+                weights[name][queries] = own
+                relevant += promoted
         merged = verdicts.updated(*relevant)
         return weights, merged.rows_where(merged.values == 1, len(self._context.train)) if merged.values.any() else None
 
+    def _weigh_blocks(
+        self, combine: Combine, verdicts: PairTable, share: tuple[np.ndarray, np.ndarray]
+    ) -> tuple[np.ndarray, list[PairTable]]:
+        (queries, rows), relevant = share, []
+        weights = np.ones(rows.shape, np.float16)
+        for block in (slice(start, start + _BLOCK) for start in range(0, len(rows), _BLOCK)):
+            originals = self._context.corpus.originals[rows[block]]
+            weights[block], is_promoted = self._weigh(queries[block], originals, combine, verdicts)
+            if (is_promoted := is_promoted & (rows[block] != NOTHING)).any():
+                askers = queries[block][is_promoted.nonzero()[0]]
+                relevant.append(PairTable.of(askers, originals[is_promoted], np.ones(len(askers))))
+            self._context.on_progress(0)
+        return weights, relevant
+
     def _weigh(
-        self, queries: np.ndarray, rows: np.ndarray, combine: Callable[[np.ndarray], np.ndarray], verdicts: PairTable
+        self, queries: np.ndarray, rows: np.ndarray, combine: Combine, verdicts: PairTable
     ) -> tuple[np.ndarray, np.ndarray]:
         settings = self._settings
         weights, is_promoted = (
@@ -100,7 +119,7 @@ class Weigher:
         """[n, k, sources]"""
         return np.stack([source(queries, rows) for source in self._sources] or [np.zeros(rows.shape)], 2)
 
-    def _calibrated(self, verdicts: PairTable) -> Callable[[np.ndarray], np.ndarray]:
+    def _calibrated(self, verdicts: PairTable) -> Combine:
         """A correction of the formula, fitted to the verdicts. The ranking loss never reaches it."""
 
         def features(evidence: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ..storage.ragged import load_array, save_array, spans
+from ..storage.ragged import Ragged, load_array, save_array, spans
 from .store import Corpus, Split
 
 NOTHING = -1  # the row in a list's unused places; its score is -inf
@@ -36,13 +36,26 @@ class Ranking:
     def num_bytes(self) -> int:
         return sum(array.nbytes for array in vars(self).values())
 
+    def first(self, depth: int) -> "Ranking":
+        return Ranking(self.rows[:, :depth], self.scores[:, :depth], self.positive_scores)
+
+    def among_all(self, queries: np.ndarray, positives: Ragged) -> "Ranking":
+        """From the lists of some queries, with an empty one for each other query of their split."""
+        if len(queries) == len(positives):
+            return self
+        whole = Ranking.empty(len(positives), self.rows.shape[1], len(positives.values))
+        whole.rows[queries], whole.scores[queries] = self.rows, self.scores
+        whole.positive_scores[spans(positives.offsets[queries], positives.lengths_of(queries))] = self.positive_scores
+        return whole
+
     def without(self, unwanted: np.ndarray, depth: int) -> "Ranking":
         """Close up each list over the places marked `unwanted`, and cut it at `depth`."""
-        order = np.argsort(unwanted, axis=1, kind="stable")[:, :depth]
-        rows = np.take_along_axis(np.where(unwanted, NOTHING, self.rows), order, 1)
-        return Ranking(
-            rows, np.take_along_axis(np.where(unwanted, -np.inf, self.scores), order, 1), self.positive_scores
-        )
+        left = Ranking.empty(len(self.rows), min(depth, self.rows.shape[1]), 0)
+        for block in (slice(start, start + 4096) for start in range(0, len(self.rows), 4096)):
+            order = np.argsort(unwanted[block], axis=1, kind="stable")[:, :depth]
+            left.rows[block] = np.take_along_axis(np.where(unwanted[block], NOTHING, self.rows[block]), order, 1)
+            left.scores[block] = np.take_along_axis(np.where(unwanted[block], -np.inf, self.scores[block]), order, 1)
+        return Ranking(left.rows, left.scores, self.positive_scores)
 
     def without_itself(self, split: Split) -> "Ranking":
         """As BEIR scores: a query that stands in the corpus under its own id does not find itself."""

@@ -17,4 +17,9 @@ def visible_gpus() -> list[str]:
 def available_cores() -> int:
     if (limit := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
         return int(limit)
+    return all_cores()
+
+
+def all_cores() -> int:
+    """For work that has the machine to itself, such as preparing."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

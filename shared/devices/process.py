@@ -10,11 +10,18 @@ import time
 
 SUPERVISOR_VARIABLE = "ANCE_SUPERVISOR_PID"
 
+_is_own = threading.Event()
 
-def collect_garbage_rarely() -> None:
+
+def own_this_process() -> None:
     """Importing torch and transformers makes millions of objects, and a third of that time would go to walking them."""
+    _is_own.set()
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+
+
+def may_end_itself() -> bool:
+    return _is_own.is_set() or "TORCHELASTIC_RUN_ID" in os.environ
 
 
 def exit_if_one_of_several() -> None:

@@ -6,56 +6,21 @@ would win it for nothing.
 """
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from ..errors import Damaged, UserError
+from ..errors import Damaged
 from ..logistic import fit_logistic, sigmoid
 from ..settings.schema import ModelSettings
 from ..storage.publish import check_format
+from .distribution import Distribution
+from .levels import level_of
 from .measures import Pool
 
 FILE = "calibration.json"
-_NUM_BINS, _NUM_THRESHOLDS = 96, 128
-
-
-@dataclass(frozen=True)
-class Distribution:
-    """A pool in a few kilobytes: histograms, and the counts at or above the thresholds worth trying."""
-
-    auc: float
-    edges: list[float]
-    counts: dict[str, list[int]]  # for each part of the pool
-    thresholds: list[float]  # rising; each is some positive's score, since no other can be the best
-    above: dict[str, list[int]]
-
-    @classmethod
-    def of(cls, pool: Pool) -> Self:
-        parts = {name: np.sort(scores[np.isfinite(scores)]) for name, scores in pool._asdict().items()}
-        edges = np.histogram_bin_edges(np.concatenate(list(parts.values())).astype(float), _NUM_BINS)
-        shares = np.linspace(0, 1, _NUM_THRESHOLDS)
-        tried = [
-            np.quantile(parts[name], shares, method="lower") for name in ("positives", "retrieved") if len(parts[name])
-        ]
-        thresholds = np.unique(np.concatenate(tried))
-        counts = {name: np.histogram(scores, edges)[0].tolist() for name, scores in parts.items()}
-        above = {name: (len(scores) - np.searchsorted(scores, thresholds)).tolist() for name, scores in parts.items()}
-        return cls(pool.auc, edges.tolist(), counts, thresholds.tolist(), above)
-
-    def threshold(self, precision: float | None = None) -> float:
-        """The one with the best F1, or the lowest that reaches `precision`."""
-        hits, false_alarms = np.array(self.above["retrieved"]), np.array(self.above["negatives"])
-        if precision is None:
-            return self.thresholds[np.argmax(hits / (hits + false_alarms + sum(self.counts["positives"])))]
-        reached = hits / np.maximum(1, hits + false_alarms)
-        if reached.max() < precision:
-            raise UserError(
-                f"No threshold has a precision of {precision} on dev. Ask for {int(reached.max() * 100) / 100} or less."
-            )
-        return self.thresholds[np.argmax(reached >= precision)]
 
 
 @dataclass(frozen=True)
@@ -64,26 +29,34 @@ class Calibration:
     slope: float
     intercept: float
     dev: Distribution
+    levelled: "Calibration | None" = None  # for scores less a share of their query's level; if there is one, it decides
 
     @classmethod
     def fit(cls, dev: Distribution, precision: float | None = None) -> Self:
-        """Platt scaling, on the histograms."""
+        """Platt scaling, on the histograms. If only levelled scores reach the precision, no plain one passes."""
         edges = np.array(dev.edges)
         middle, width = edges.mean(), np.ptp(edges)
         features = np.column_stack([((edges[1:] + edges[:-1]) / 2 - middle) / width, np.ones(len(edges) - 1)])
         slope, intercept = fit_logistic(
             features, np.array(dev.counts["retrieved"]), np.array(dev.counts["negatives"]), np.zeros(2), 1e-3
         )
-        return cls(dev.threshold(precision), float(slope / width), float(intercept - slope * middle / width), dev)
+        levelled = cls.fit(dev.levelled, precision) if dev.levelled and dev.levelled.reaches(precision) else None
+        threshold = edges[-1] + width if levelled and not dev.reaches(precision) else dev.threshold(precision)
+        mapping = float(slope / width), float(intercept - slope * middle / width)
+        return cls(float(threshold), *mapping, replace(dev, levelled=None), levelled)
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
+        def parsed(own: dict[str, Any]) -> Self:
+            levelled = own.get("levelled") and parsed(own["levelled"])
+            return cls(**own | {"dev": Distribution.load(own["dev"]), "levelled": levelled})
+
         if not (folder / FILE).is_file():
             return None
         try:
             stored = json.loads((folder / FILE).read_bytes())
             check_format(stored.pop("format"), folder / FILE)
-            return cls(**stored | {"dev": Distribution(**stored["dev"])})
+            return parsed(stored)
         except (ValueError, KeyError, TypeError, AttributeError):
             raise Damaged(f"{folder / FILE} is damaged") from None
 
@@ -94,19 +67,29 @@ class Calibration:
         return cls.load(Path(model.name)) if model.name and is_as_saved else None
 
     def save(self, folder: Path) -> None:
-        (folder / FILE).write_text(json.dumps({"format": 1, **asdict(self)}))
+        (folder / FILE).write_text(json.dumps({"format": 2, **asdict(self)}))
 
     def probability(self, scores: np.ndarray) -> np.ndarray:
         return sigmoid(self.slope * np.asarray(scores, float) + self.intercept)
 
+    def judge(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each of one query's hits passes, and its probability. There must be ten, if the corpus has them."""
+        own = self.levelled or self
+        scores = scores - own.dev.level_share * level_of(scores[None])
+        return scores >= own.threshold, own.probability(scores)
+
     def check(self, pool: Pool) -> dict[str, float]:
         """How the threshold and the probabilities hold on other queries."""
+        if self.levelled:
+            return self.levelled.check(pool.levelled(self.levelled.dev.level_share))
         positives, found = pool.positives, (pool.retrieved, pool.negatives)
         hits, false_alarms = (int((scores >= self.threshold).sum()) for scores in found)
         expected = self.probability(np.concatenate(found))
         bins = np.minimum((expected * 10).astype(int), 9)
         misses = np.bincount(bins, expected - (np.arange(len(expected)) < len(pool.retrieved)), 10)
         return {
+            "calibrated AUC": pool.auc,
+            "level share": self.dev.level_share,
             "threshold": self.threshold,
             "precision": hits / max(1, hits + false_alarms),
             "recall": hits / len(positives),

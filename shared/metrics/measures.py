@@ -1,4 +1,4 @@
-"""Retrieval metrics: trec_eval's own numbers, and the pooled AUC of the Mann-Whitney paper."""
+"""Retrieval metrics: trec_eval's own numbers, and the pool of scores behind the AUC and the threshold."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,9 +8,10 @@ import pytrec_eval
 
 from ..data.ranking import NOTHING, Ranking
 from ..data.store import Corpus, Split
+from .auc import AUC_DEPTH, pooled_auc
+from .levels import best_share, level_of
 
 DEPTH = 1000
-AUC_DEPTH = 500
 
 Qrels = Mapping[str, Mapping[str, int]]
 TrecRun = Mapping[str, Mapping[str, float]]
@@ -30,6 +31,16 @@ class Pool(NamedTuple):
     positives: np.ndarray
     negatives: np.ndarray  # each query's 500 best non-positives
     retrieved: np.ndarray  # the positives that rank among those
+    levels: tuple[np.ndarray, ...] = ()  # for each of the three, that of each score's query
+    best_share: float = 0.0
+
+    @property
+    def parts(self) -> dict[str, np.ndarray]:
+        return {"positives": self.positives, "negatives": self.negatives, "retrieved": self.retrieved}
+
+    def levelled(self, share: float) -> "Pool":
+        scores = (own - share * level for own, level in zip(self.parts.values(), self.levels, strict=True))
+        return Pool(next(scores), next(scores), next(scores))
 
     @property
     def auc(self) -> float:
@@ -54,19 +65,23 @@ def score_ranking(ranking: Ranking, split: Split, corpus: Corpus, min_grade: int
         for query, rows, scores, length in zip(split.ids, ranking.rows, ranking.scores, lengths, strict=True)
     }
     num_relevant = sum(grade >= min_grade for grades in split.qrels.values() for grade in grades.values())
-    pool = _pool(ranking, is_positive, num_relevant)
+    pool = _pool(ranking, split, is_positive, num_relevant)
     return Scored(trec_metrics(split.qrels, run, min_grade) | {"AUC": pool.auc}, pool)
 
 
-def _pool(ranking: Ranking, is_positive: np.ndarray, num_relevant: int) -> Pool:
+def _pool(ranking: Ranking, split: Split, is_positive: np.ndarray, num_relevant: int) -> Pool:
     """A positive whose passage or query is missing ranks below everything, as it does in a TREC run."""
     missing = np.full(num_relevant - len(ranking.positive_scores), -np.inf, np.float32)
     is_negative = ~is_positive & (ranking.rows != NOTHING)
     is_within = is_negative.cumsum(1) <= AUC_DEPTH
+    negatives, retrieved, levels = is_negative & is_within, is_positive & is_within, level_of(ranking.scores)
+    of_positives = np.append(levels[split.positives.owners], np.zeros_like(missing))
     return Pool(
         np.append(ranking.positive_scores, missing),
-        ranking.scores[is_negative & is_within],
-        ranking.scores[is_positive & is_within],
+        ranking.scores[negatives],
+        ranking.scores[retrieved],
+        (of_positives, levels.repeat(negatives.sum(1)), levels.repeat(retrieved.sum(1))),
+        best_share(ranking.scores, is_positive),
     )
 
 
@@ -89,12 +104,3 @@ def trec_metrics(qrels: Qrels, run: TrecRun, min_grade: int) -> dict[str, float]
         if result["recip_rank"] < 0.1:
             result["recip_rank"] = 0.0
     return {name: sum(result[measure] for result in results) / len(qrels) for name, measure in _MEASURES.items()}
-
-
-def pooled_auc(positives: np.ndarray, negatives: np.ndarray) -> float:
-    """P(a positive outscores a negative) over all queries at once, ties counting half."""
-    if not len(positives) or not len(negatives):
-        return 0.5
-    negatives = np.sort(negatives)
-    below = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
-    return float(below.mean() / (2 * len(negatives)))

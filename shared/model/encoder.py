@@ -54,8 +54,9 @@ class Encoder(nn.Module):
             tower.recipe = tower.scorer.recipe = tower.recipe.cut_at(max_tokens)
         return self
 
-    def tokenize(self, texts: Strings, role: Role) -> Ragged:
-        return Ragged.join([Ragged.from_lists([]), *(tokens for tokens, _ in self.token_batches(texts, role))])
+    def tokenize(self, texts: Strings, role: Role, max_tokens: int | None = None) -> Ragged:
+        batches = self.token_batches(texts, role, max_tokens)
+        return Ragged.join([Ragged.from_lists([]), *(tokens for tokens, _ in batches)])
 
     def token_batches(self, texts: Strings, role: Role, max_tokens: int | None = None) -> Iterator[tuple[Ragged, int]]:
         """Tokens, and the number of texts that were cut, a few thousand texts at a time."""

@@ -24,7 +24,7 @@ AS_SETTINGS = (
 )
 
 # E5 was trained with prefixes that its files do not mention.
-_E5 = re.compile(r"(^|/)(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?/?$")
+_E5 = re.compile(r"(^|/)(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?/?(@.*)?$")
 
 
 @dataclass(frozen=True)

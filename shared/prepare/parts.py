@@ -13,12 +13,12 @@ from ..data.evidence import write_evidence
 from ..data.store import Dataset
 from ..errors import Damaged, UserError
 from ..run.directory import Part, Run
-from ..run.models import open_encoder
+from ..run.models import as_recorded, open_encoder
 from ..service.lifecycle import Service
 from ..settings.options import EVIDENCE_FILES
 from ..settings.schema import ModelSettings, Settings
 from ..storage.publish import Published, checksum_of, digest_of, publish, sweep
-from .contents import has_same_file, write_bm25, write_model, write_original, write_tokens
+from .contents import has_same_file, queries_for_bm25, write_bm25, write_model, write_original, write_tokens
 from .origins import Origins
 
 if TYPE_CHECKING:
@@ -56,17 +56,19 @@ class Parts:
             return [self.texts().digest, self.model().meta["tokenizer"], max_tokens]
 
         def write(folder: Path) -> dict[str, Any]:
-            return write_tokens(folder, self._encoder, self.dataset, max_tokens, self._service.heartbeat.advance)
+            return write_tokens(folder, self._encoder, self.dataset, max_tokens, self._show)
 
         return self._part("tokens", inputs, write)
 
-    def bm25(self) -> Published:
-        def write(folder: Path) -> dict[str, Any]:
-            with self._service.heartbeat.waiting("BM25"):
-                return write_bm25(folder, self.dataset, settings, self.run.data)
+    def bm25(self, resolved: Settings) -> Published:
+        def inputs() -> Any:
+            queries = queries_for_bm25(self.dataset, resolved)
+            some = [] if queries is None else [queries.tolist()]
+            return [self.texts().digest, resolved.mining.depth, resolved.data.bm25, *some]
 
-        settings = self.settings
-        return self._part("bm25", lambda: [self.texts().digest, settings.mining.depth, settings.data.bm25], write)
+        return self._part(
+            "bm25", inputs, lambda folder: write_bm25(folder, self.dataset, resolved, self.run.data, self._show)
+        )
 
     def evidence(self) -> Published:
         denoise = self.settings.denoise
@@ -82,6 +84,12 @@ class Parts:
             inputs,
             lambda folder: write_evidence(folder, self.dataset.corpus, self.dataset.split("train"), denoise),
         )
+
+    def downloading(self) -> contextlib.AbstractContextManager[None]:
+        return self._service.heartbeat.waiting("a model to download")
+
+    def _show(self, phase: str, done: float | None) -> None:
+        self._service.heartbeat.advance(phase=phase, done=done and round(done, 3))
 
     def _part(self, name: Part, inputs: Callable[[], Any], write: Callable[[Path], dict[str, Any]]) -> Published:
         if name not in self._parts:
@@ -109,14 +117,18 @@ class Parts:
         import torch
 
         torch.manual_seed(self.settings.seed)  # for the weights that the files lack: an unused pooler, a new head
-        with self._service.heartbeat.waiting("the model to download"):
+        with self.downloading():
             return open_encoder(settings, torch.device("cpu"))
 
     @cached_property
     def _encoder(self) -> "Encoder":
         """In a prepared run, the run's own copy where that is whole."""
         is_kept = self.run.is_prepared and self._find(self.run, "model", list)
-        return self._open(ModelSettings(name=str(self.run.part("model"))) if is_kept else self.settings.model)
+        return self._open(ModelSettings(name=str(self.run.part("model"))) if is_kept else self._source_model)
+
+    @property
+    def _source_model(self) -> ModelSettings:
+        return as_recorded(self.run, self.settings).model
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -126,7 +138,7 @@ class Parts:
         return dataset
 
     def _write_original(self, folder: Path) -> dict[str, Any]:
-        own = self.settings.model
+        own = self._source_model
         if not own.model_dump(exclude_none=True, exclude={"name"}):
             return {}
         self.origins.require_source_model()

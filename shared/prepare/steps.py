@@ -8,14 +8,18 @@ from ..data.bm25 import lucene
 from ..data.notes import describe_data
 from ..errors import UserError
 from ..model.saved import hub
+from ..run.models import as_recorded
 from ..run.schedule import Schedule
 from ..service.lifecycle import Service
 from ..settings import automatic
 from ..settings.options import EVIDENCE_MODELS, LOCATIONS, Options, options_of
 from ..settings.schema import Settings
 from ..storage.publish import sweep
+from .origins import revisions_of
 from .parts import Parts
 from .request import settings_for
+
+_MANY_POSITIVES = 10
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +50,8 @@ def _start(service: Service, parts: Parts) -> None:
     try:
         resolved = _make(parts)
         parts.original()
-        service.run.write_config(resolved, {what: parts.origins.of(what) for what in ("data", "model")})
+        origin = {what: parts.origins.of(what) for what in ("data", "model")}
+        service.run.write_config(resolved, origin | revisions_of(resolved))
     except Exception:
         service.run.remove_parts()
         raise
@@ -65,15 +70,18 @@ def _make(parts: Parts) -> Settings:
     if not parts.run.is_prepared:
         settings = automatic.resolve(settings, sizes, facts)
         Schedule.of(settings).check()
+        if "mw" in settings.train.loss and sizes.pairs > _MANY_POSITIVES * sizes.queries:
+            logger.warning("With so many positives a query, the Mann-Whitney loss has harmed both ranking and AUC.")
     for what, count in parts.evidence().meta["notes"].items():
         logger.info("  %s: %s", what, f"{count:,}")
-    for name in filter(None, (getattr(settings.denoise, key) for key in EVIDENCE_MODELS)):
-        hub.locate(name)
+    with parts.downloading():
+        for name in filter(None, (getattr(as_recorded(parts.run, settings).denoise, key) for key in EVIDENCE_MODELS)):
+            hub.locate(name)
     if (settings.denoise.clip or settings.denoise.image_model) and not importlib.util.find_spec("PIL"):
         raise UserError("Evidence from pictures needs the extra [images]. Install it.")
     counts = parts.tokens(settings.train.max_tokens).meta["cut"]
     if cut := ", ".join(f"{count:,} {what}" for what, count in counts.items() if count):
         logger.info("Cut to length: %s.", cut)
     metric = settings.mining.metric
-    logger.info("BM25 has a dev %s of %.3f.", metric, parts.bm25().meta["metrics"][metric])
+    logger.info("BM25 has a dev %s of %.3f.", metric, parts.bm25(settings).meta["metrics"][metric])
     return settings

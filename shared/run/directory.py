@@ -65,8 +65,8 @@ class Run:
     def lock(self, name: str) -> Path:
         return self.locks / f"{name}.lock"
 
-    def heartbeat(self, service: ServiceName) -> Path:
-        return self.status / f"{service}.json"
+    def heartbeat(self, service: ServiceName, rank: int = 0) -> Path:
+        return self.status / (f"{service}-rank-{rank}.json" if rank else f"{service}.json")
 
     def refusal(self, service: ServiceName) -> Path:
         return self.status / f"{service}-refusal.txt"
@@ -114,6 +114,8 @@ class Run:
                 for name in SERVICES:
                     for path in (self.lock(name), self.heartbeat(name), self.refusal(name), self.log(name)):
                         path.unlink(missing_ok=True)
+                    for path in self.status.glob(f"{name}-rank-*.json"):
+                        path.unlink()
                 sweep(self.status)
                 for folder in (self.status, self.logs, self.checkpoints, self.locks, *made):
                     with contextlib.suppress(OSError):  # it holds something of someone else's

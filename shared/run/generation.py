@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data.ranking import Ranking
 from ..storage.publish import Published
-from ..storage.ragged import Ragged, load_array, save_array
+from ..storage.ragged import Ragged, load_array, save_array, spans
 
 DOUBTED = 0.5  # a weight below this counts as down-weighted
 
@@ -41,6 +41,14 @@ class Generation:
             save_array(folder, name, array)
         if self.promoted is not None:
             self.promoted.save(folder, "promoted")
+
+    def take_over(self, before: "Generation", queries: np.ndarray, positives: Ragged) -> None:
+        """Give these queries, which were not mined, what they had before."""
+        for name in self.arrays.keys() & before.arrays.keys() - {"candidates"}:
+            self.arrays[name][queries] = before.arrays[name][queries]
+        places = spans(positives.offsets[queries], positives.lengths_of(queries))
+        for name, own in (("rows", queries), ("scores", queries), ("positive_scores", places)):
+            getattr(self.ranking, name)[own] = getattr(before.ranking, name)[own]
 
     @property
     def num_bytes(self) -> int:

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import UserError
-from ..settings.schema import ModelSettings
+from ..model.saved import hub
+from ..settings.options import EVIDENCE_MODELS, options_of, settings_from
+from ..settings.schema import ModelSettings, Settings
 from ..storage.publish import Published
 from . import policy
 from .directory import OPTIMIZER, Run
@@ -62,6 +64,17 @@ def run_of(model: str) -> Run | None:
 def model_location(name: str) -> str:
     """A run stands for its best model."""
     return str(model_of(Run(name)).folder.path) if name and Run(name).is_prepared else name
+
+
+def as_recorded(run: Run, settings: Settings) -> Settings:
+    """With each Hub model at the revision that the run began with."""
+    origin = run.read_config()[1] if run.is_prepared else {}
+    keys = {"model.name": "model"} | {f"denoise.{key}": key for key in EVIDENCE_MODELS}
+    options = options_of(settings)
+    pinned = {
+        key: hub.pinned(options[key], origin.get(f"{keys[key]}_revision")) for key in keys.keys() & options.keys()
+    }
+    return settings_from(options | pinned)
 
 
 def open_encoder(settings: ModelSettings, device: "torch.device | None" = None) -> "Encoder":

@@ -6,6 +6,8 @@ import numpy as np
 
 from ..settings.schema import Settings
 
+SEEN = "seen"  # in a checkpoint: the queries that groups have taken in its epoch
+
 
 @functools.lru_cache(maxsize=2)
 def epoch_order(seed: int, epoch: int, num_queries: int) -> np.ndarray:
@@ -22,19 +24,24 @@ def queries_at(settings: Settings, step: int, num_queries: int) -> np.ndarray:
     return rows
 
 
-def reach_of_groups(settings: Settings) -> int | None:
-    """How far ahead in its epoch a group may take a query from, if only the next queries are mined."""
-    train = settings.train
-    return (train.checkpoint_every or 1) * train.queries_a_step if settings.mining.queries == "next" else None
+def turns_from(settings: Settings, step: int, num_queries: int) -> np.ndarray:
+    """For each query, about how many others come up before it from this step on."""
+    epoch, start = divmod(step * min(settings.train.queries_a_step, num_queries), num_queries)
+    return (np.argsort(epoch_order(settings.seed, epoch, num_queries)) - start) % num_queries
 
 
 def queries_within(settings: Settings, steps: range, num_queries: int) -> np.ndarray:
-    """Those to mine for these steps. Groups move a query by no more than their reach."""
-    if (reach := reach_of_groups(settings)) is None:
+    """Those that come up in these steps without groups, or that start a group in them."""
+    if len(steps) * settings.train.queries_a_step >= 2 * num_queries:
         return np.arange(num_queries)
-    size = settings.train.queries_a_step
-    slack = reach // size if settings.train.is_grouped else 0
-    steps = range(max(0, steps.start - slack), steps.stop + slack)
-    if len(steps) * size >= 2 * num_queries:
-        return np.arange(num_queries)
-    return np.unique([queries_at(settings, step, num_queries) for step in steps])
+    return np.unique(np.array([queries_at(settings, step, num_queries) for step in steps], int))
+
+
+def queries_left(settings: Settings, source: int, stop: int, seen: np.ndarray) -> np.ndarray:
+    """With groups: those that can come up between the checkpoint that has `seen` and step `stop`.
+
+    The last of those steps may run over into a new epoch, and then does without some lists.
+    """
+    size = min(settings.train.queries_a_step, len(seen))
+    epoch, place = divmod(source * size, len(seen))
+    return np.flatnonzero(~seen) if place and (stop - 1) * size // len(seen) == epoch else np.arange(len(seen))

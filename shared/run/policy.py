@@ -129,8 +129,9 @@ def models_to_prune(state: RunState) -> list[Kept]:
 
 def _models_to_keep(models: list[Kept], schedule: Schedule) -> list[Kept]:
     """Step 0; the best with exact scores, blended and not; and the leader in training, which may yet beat those."""
-    exact, metric = [own for own in models if not own.score.approximate], schedule.metric
-    chosen = _best_of(exact, metric), _best_of([own for own in exact if not own.score.blend], metric), _leader(models)
+    exact = [own for own in models if not own.score.approximate]
+    unblended = [own for own in exact if not own.score.blend]
+    chosen = _best_of(exact, schedule.metric), _best_of(unblended, schedule.metric), _leader(models, schedule)
     wanted = [*chosen, *_to_blend(exact, schedule)]
     return [own for own in models if own.source_step == 0 or own in wanted]
 
@@ -153,7 +154,7 @@ def _checkpoint_task(state: RunState, checkpoint: Checkpoint) -> Task | None:
 
 
 def _would_come_too_late(state: RunState, checkpoint: Checkpoint) -> bool:
-    """The trainer needs no more negatives, and will have ended before these are ready."""
+    """The trainer needs no more negatives, and would train on these for less time than it takes to mine them."""
     schedule, source = state.schedule, max(state.generations, default=None)
     if (
         source not in state.results
@@ -161,7 +162,7 @@ def _would_come_too_late(state: RunState, checkpoint: Checkpoint) -> bool:
         or not schedule.may_train(schedule.steps - 1, source)
     ):
         return False
-    return (schedule.steps - checkpoint.step) * checkpoint.seconds_per_step < state.results[source].seconds
+    return (schedule.steps - checkpoint.step) * checkpoint.seconds_per_step < 2 * state.results[source].seconds
 
 
 def _baseline_task(state: RunState) -> Task | None:
@@ -175,7 +176,7 @@ def _baseline_task(state: RunState) -> Task | None:
 
 def _closing_task(state: RunState) -> Task | None:
     """After the last step: a model that may be the best but has only an approximate score, and then the blends."""
-    for own in (_leader(state.kept), best(state)):
+    for own in (_leader(state.kept, state.schedule), best(state)):
         if own and own.score.approximate:
             return Task("best", own.source_step, own.source_digest, is_exact=True)
     for own in _to_blend(state.kept, state.schedule):
@@ -195,8 +196,13 @@ def _trained(models: list[Kept]) -> list[Kept]:
     return [own for own in models if own.source_step and not own.score.blend]
 
 
-def _leader(models: list[Kept]) -> Kept | None:
-    return max(_trained(models), key=lambda own: (own.score.standing or 0, own.source_step), default=None)
+def _leader(models: list[Kept], schedule: Schedule) -> Kept | None:
+    """The step at which the rate has run down is the safe choice, so another must lead it by more than noise."""
+
+    def standing(own: Kept) -> tuple[float, int]:
+        return (own.score.standing or 0) + own.score.noise * (own.source_step == schedule.steps), own.source_step
+
+    return max(_trained(models), key=standing, default=None)
 
 
 def _best_of(models: list[Kept], metric: str) -> Kept | None:

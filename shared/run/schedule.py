@@ -42,6 +42,11 @@ class Schedule:
         """Whether this step has a checkpoint, whatever happens."""
         return step % self.every == 0 or step == self.steps
 
+    @property
+    def first_steps(self) -> range:
+        """Those that may train on generation 0."""
+        return range(self.steps)
+
     def is_mined(self, step: int) -> bool:
         return False
 
@@ -123,8 +128,13 @@ class FreeAdoption(_Mining):
 
     max_staleness: int
 
+    @property
+    def first_steps(self) -> range:
+        """Nine in ten steps after the warm start train on mined negatives, however slow the inferencer."""
+        return range(self.warm_start + min((self.steps - self.warm_start) // 10, self.max_staleness + 1))
+
     def may_train(self, step: int, source: int | None) -> bool:
-        is_overdue = source is None and step >= (self.warm_start + self.steps) // 2
+        is_overdue = source is None and step >= self.first_steps.stop
         return not is_overdue and self.staleness(step, source) <= self.max_staleness
 
     def may_adopt(self, step: int, source: int) -> bool:
@@ -148,6 +158,10 @@ class FixedLag(_Mining):
     @property
     def first_source(self) -> int:
         return -(-self.warm_start // self.every) * self.every
+
+    @property
+    def first_steps(self) -> range:
+        return range(self.first_source + self.lag * self.every)
 
     def source_at(self, step: int) -> int | None:
         source = (step // self.every - self.lag) * self.every

@@ -50,6 +50,7 @@ class Score:
     standing: float | None = None  # the deciding metric at the length that training uses
     max_tokens: int | None = None  # that length, if the model does better at it than at its own
     blend: Blend | None = None
+    noise: float = 0.0  # a lead that so few queries could give another step by chance
 
 
 @dataclass(frozen=True)

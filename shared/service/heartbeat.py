@@ -1,4 +1,4 @@
-"""What a service says of itself, for `ance status` alone: a small file, rewritten twice a second."""
+"""What a service says of itself, for `ance status` and `hangs.py`: a small file, rewritten twice a second."""
 
 import contextlib
 import json
@@ -18,7 +18,17 @@ _INTERVAL = 0.5
 class Heartbeat:
     def __init__(self) -> None:
         self._fields: dict[str, Any] = {"format": FORMAT, "pid": os.getpid(), "activity": "starting", "progress": 0}
-        self._progress_at = time.monotonic()
+        self._progress_at, self._is_excused = time.monotonic(), False
+        self._path: Path | None = None
+
+    @property
+    def activity(self) -> str:
+        return self._fields["activity"]
+
+    @property
+    def progress(self) -> int | None:
+        """None during a wait."""
+        return None if self._is_excused or self._fields.get("waiting") else self._fields["progress"]
 
     def advance(self, **fields: Any) -> None:
         """Count one unit of progress, and update what is shown."""
@@ -35,15 +45,28 @@ class Heartbeat:
             self.advance(waiting=None)
 
     @contextlib.contextmanager
+    def excused(self) -> Iterator[None]:
+        """A wait for the other ranks, which is not shown. Whichever of them hangs will notice that itself."""
+        self._is_excused = True
+        try:
+            yield
+        finally:
+            self._progress_at, self._is_excused = time.monotonic(), False
+
+    def leave_error(self, error: str) -> None:
+        self.advance(error=error)
+        self._write()
+
+    @contextlib.contextmanager
     def beating(self, path: Path) -> Iterator[None]:
         """Write the file until the block ends, and leave in it how the block ended."""
-        done = threading.Event()
+        self._path, done = path, threading.Event()
 
         def beat() -> None:
             while not done.wait(_INTERVAL):
-                self._write(path)
+                self._write()
 
-        self._write(path)
+        self._write()
         thread = threading.Thread(target=beat, daemon=True)
         thread.start()
         try:
@@ -55,13 +78,14 @@ class Heartbeat:
             done.set()
             thread.join()
             self.advance(exited=True)
-            self._write(path)
+            self._write()
 
-    def _write(self, path: Path) -> None:
-        stalled = 0.0 if self._fields.get("waiting") else time.monotonic() - self._progress_at
+    def _write(self) -> None:
+        stalled = 0.0 if self.progress is None else time.monotonic() - self._progress_at
         with contextlib.suppress(OSError, UserError):  # the service's real work reports a full or missing disk
-            path.parent.mkdir(exist_ok=True)
-            replace_file(path, json.dumps(self._fields | {"stalled_seconds": round(stalled, 1)}), durable=False)
+            if path := self._path:
+                path.parent.mkdir(exist_ok=True)
+                replace_file(path, json.dumps(self._fields | {"stalled_seconds": round(stalled, 1)}), durable=False)
 
 
 def read_heartbeat(path: Path) -> dict[str, Any]:

@@ -4,16 +4,20 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..devices.process import die_with_launcher
+from ..devices.process import die_with_launcher, may_end_itself
 from ..errors import DiskFull, UserError, megabytes
 from ..run.directory import Run, ServiceName
 from ..storage.events import EventWriter
 from ..storage.publish import explaining_write_errors
+from .hangs import ending_if_hung
 from .heartbeat import Heartbeat
 from .signals import Stop
 from .space import bytes_to_finish
+
+if TYPE_CHECKING:
+    from ..devices.ranks import Ranks
 
 _GRACE_SECONDS = 10.0  # for a trainer that is started at the same time to withdraw its earlier refusal
 
@@ -22,7 +26,8 @@ class Service:
     def __init__(self, run: Run, name: ServiceName) -> None:
         self.run = run
         self.name: ServiceName = name
-        self.is_leader = int(os.environ.get("RANK", 0)) == 0
+        self._rank, self._size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        self.is_leader = self._rank == 0
         self.heartbeat, self.stop = Heartbeat(), Stop()
         self._events: EventWriter | None = None
         self._started = time.monotonic()
@@ -38,7 +43,19 @@ class Service:
                 stack.enter_context(self.heartbeat.beating(self.run.heartbeat(self.name)))
                 stack.enter_context(self._leaving_a_reason())
                 self._events = stack.enter_context(contextlib.closing(EventWriter(self.run.log(self.name))))
+            if may_end_itself():
+                stack.enter_context(ending_if_hung(self.run, self.name, self.heartbeat, self._rank, self._size))
             yield self
+
+    @contextlib.contextmanager
+    def joined(self) -> Iterator["Ranks"]:
+        """With its other ranks. By then the leader has made the directory, so they can have heartbeats too."""
+        from ..devices.ranks import joined_ranks
+
+        with joined_ranks(self.name == "trainer", self.heartbeat.excused) as ranks, contextlib.ExitStack() as stack:
+            if not self.is_leader:
+                stack.enter_context(self.heartbeat.beating(self.run.heartbeat(self.name, self._rank)))
+            yield ranks
 
     def log(self, event: str, **fields: Any) -> None:
         if self._events:

@@ -10,7 +10,7 @@ from .schema import Settings
 _MAX_TOKENS = 256
 _MAX_INTERVAL = 5000  # steps
 _QUERIES_TO_GROUP = 128  # two batches; fewer leave groups nothing to choose from
-_MINING_SPEED_UP = 4  # texts that a refresh gets through while training gets through one
+MINING_SPEED_UP = 4  # texts that a refresh gets through while training gets through one
 
 
 class Sizes(NamedTuple):
@@ -32,7 +32,7 @@ def resolve(settings: Settings, sizes: Sizes, model: dict[str, Any]) -> Settings
         raise UserError(
             f"With mining.lag={lag}, negatives get {(lag + 1) * every - 1} steps stale. Leave out mining.max_staleness."
         )
-    warm_start = interval if not train.checkpoint_every and steps >= 10 else steps // 10
+    warm_start = min(interval, steps // 5) if not train.checkpoint_every and steps >= 10 else steps // 10
     automatic = {
         "train.max_tokens": max_tokens,
         "train.steps": steps,
@@ -74,10 +74,11 @@ def _interval(settings: Settings, sizes: Sizes, steps: int, is_retriever: bool) 
 
     A plain encoder changes far more than a retriever does, so its negatives go stale sooner.
     """
-    refresh = (sizes.passages + sizes.queries) // (_MINING_SPEED_UP * settings.train.passages_a_step)
+    refresh = (sizes.passages + sizes.queries) // (MINING_SPEED_UP * settings.train.passages_a_step)
     least = 10 if settings.train.patience else 2 if is_retriever else 5  # patience needs scores to count
     count = max(least + (settings.mining.lag or 0), min(10, steps // max(20, 2 * refresh)))
-    return math.ceil(steps / count)
+    # A lag would mine a last sliver of the run; without one, the first part is the warm start and must not be long.
+    return math.ceil(steps / count) if settings.mining.is_reproducible else max(1, steps // count)
 
 
 def _rate(model: dict[str, Any]) -> float:

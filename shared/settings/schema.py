@@ -67,15 +67,15 @@ class DataSettings(Section):
     """Labels from this one up are relevant, and the rest not. Labels that are fractions need it."""
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     """Of the text files. Automatic: UTF-8, UTF-16 or Windows-1252."""
-    bm25: Literal["bm25s", "pyserini"] = "bm25s"
-    """`pyserini` keeps its index on disk, for millions of passages. It needs its extra and Java 21."""
+    bm25: Literal["bm25s", "tantivy", "pyserini"] | None = None
+    """The engine. Unset: `bm25s`, and `tantivy` from 50,000 passages. `pyserini` needs its extra and Java 21."""
     min_grade: PositiveInt = 1
     """The lowest judgment that makes a passage relevant."""
 
 
 class ModelSettings(Section):
     name: str | None = None
-    """A Hugging Face or sentence-transformers model, by name or folder, as given to `--model`."""
+    """A Hugging Face or sentence-transformers model, by name, `name@revision` or folder, as given to `--model`."""
     passage_tokens: Length | None = None
     """Passages are cut at this length. Automatic: the model's own limit."""
     query_tokens: Length | None = None
@@ -185,8 +185,8 @@ class MiningSettings(Section):
     """`auto` mines with the fastest arithmetic that passes the overlap check; `exact` with float32."""
     metric: Metric = "nDCG@10"
     """The dev metric that picks the best model."""
-    queries: Literal["all", "next"] = "all"
-    """`next` mines only the queries that the trainer can reach while the generation is in use."""
+    queries: Literal["all", "next"] | None = None
+    """`next` mines only those that the trainer can still reach. Unset: so too from 20,000, but the rest keep a list."""
     partial: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Re-encode only the passages that lately ranked high, and this share of the rest. Unset: the whole corpus."""
     shard_size: PositiveInt | None = None
@@ -208,8 +208,8 @@ class DenoiseSettings(Section):
     """A bi-encoder or a cross-encoder, by name or folder, whose scores are evidence of relevance."""
     cross_encoder: str | None = None
     """A cross-encoder, as a second teacher beside a bi-encoder."""
-    pair_budget: PositiveInt = 20_000
-    """New pairs that a cross-encoder scores in each refresh."""
+    pair_budget: PositiveInt | None = None
+    """New pairs that a cross-encoder scores in each refresh. Unset: an eighth of the texts, and at least 20,000."""
     scores: str | None = None
     """A file of precomputed scores, treated as a teacher's: query, passage, score."""
     clicks: str | None = None
@@ -250,11 +250,11 @@ class DenoiseSettings(Section):
 
 class MachineSettings(Section):
     trainer_ranks: PositiveInt | None = None
-    """Trainer processes that `ance run` starts, one per GPU. Automatic: half the GPUs, or one."""
+    """Trainer processes that `ance run` starts, one per GPU. Automatic: by its share of the work, or one."""
     inferencer_ranks: PositiveInt | None = None
-    """Inferencer processes that `ance run` starts. Automatic: the other GPUs, or one."""
+    """Inferencer processes that `ance run` starts. Automatic: one on every GPU, or one."""
     hung_after: PositiveFloat = 900
-    """Seconds without progress, outside a declared wait, after which a service counts as hung."""
+    """Seconds without progress, outside a declared wait, after which a service counts as hung, and ends."""
 
 
 class Settings(Section):

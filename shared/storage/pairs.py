@@ -65,8 +65,10 @@ def key_of(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def carried_over(rows: np.ndarray, old_rows: np.ndarray, old_values: np.ndarray, missing: float) -> np.ndarray:
-    """For lists [n, k]: the value that each passage had in the same query's older list."""
-    queries = np.arange(len(rows))
-    keys = key_of(queries[:, None], old_rows).ravel()
-    order = np.argsort(keys, kind="stable")
-    return PairTable(keys[order], old_values.ravel()[order].astype(np.float32)).get(queries, rows, missing)
+    """For short lists [n, k]: the value that each passage had in the same query's older list."""
+    found = np.empty(rows.shape, np.float32)
+    for block in (slice(start, start + 4096) for start in range(0, len(rows), 4096)):
+        is_same = rows[block, :, None] == old_rows[block, None, :]
+        values = np.take_along_axis(old_values[block], is_same.argmax(2), 1).astype(np.float32)
+        found[block] = np.where(is_same.any(2), values, missing)
+    return found

@@ -121,7 +121,7 @@ def test_raising_the_steps_extends_a_finished_run(calm, tmp_path):
 
 
 def test_a_lone_trainer_waits_refuses_a_twin_shows_a_hang_and_saves_on_sigterm(prepare):
-    run = prepare(mining__max_staleness=7, machine__hung_after=1)
+    run = prepare(train__steps=100, mining__max_staleness=7, machine__hung_after=1)
     trainer = start("trainer", run)
     is_waiting(run)
     time.sleep(1.6)

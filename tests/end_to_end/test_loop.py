@@ -9,7 +9,8 @@ from sentence_transformers import SentenceTransformer
 from toys import QUICK, ance, cli, finish, flags, read_jsonl, start, wait_for, write_beir
 
 from ance import api
-from ance.api.supervisor.shares import share_out
+from ance.api.supervisor.processes import Processes
+from ance.api.supervisor.shares import Share, share_out
 from ance.scripts.demo_data import write_dataset
 from ance.shared.settings.options import settings_from
 
@@ -18,6 +19,8 @@ def test_a_run_learns_from_mined_negatives(finished, data, model):
     status = json.loads(ance("status", finished, "--json")[0])
     assert (status["state"], status["step"], status["problems"]) == ("finished", 300, [])
     assert not status["trainer"]["alive"] and not status["inferencer"]["alive"]
+    generations = [row["generation"] for row in read_jsonl(finished / "logs/steps.jsonl") if row.get("step", 0) > 10]
+    assert 0.9 <= status["mined_share"] == pytest.approx(np.mean(np.array(generations) > 0), abs=1e-4)
     first, *middle, last = status["refreshes"]
     assert (first["source_step"], first["generation"], last["source_step"], last["generation"]) == (0, None, 300, None)
     adopted = [refresh for refresh in middle if refresh["adopted_at_step"] is not None]
@@ -107,20 +110,39 @@ def test_ctrl_c_stops_both_and_the_same_command_resumes(data, model, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("gpus", "settings", "trainer", "inferencer"),
+    ("gpus", "settings", "work", "trainer", "inferencer", "num_guests", "is_shared"),
     [
-        ("0123", {}, "01", "23"),
-        ("012", {}, "01", "2"),
-        ("5", {}, "5", "5"),
-        ("0123", {"machine.inferencer_ranks": 3}, "0", "123"),
-        ("01", {"mining.lag": 0}, "01", "01"),
+        ("0123", {}, 0.1, "0", "1230", 1, False),
+        ("0123", {}, 0.6, "012", "3012", 3, False),
+        ("01", {}, 0.9, "01", "01", 0, True),
+        ("5", {}, 0.1, "5", "5", 0, True),
+        ("0123", {"train.batch_size": 16}, 0.9, "01", "2301", 2, False),
+        ("0123", {"machine.inferencer_ranks": 3}, 0.9, "0", "123", 0, False),
+        ("01", {"mining.lag": 0}, 0.1, "01", "01", 0, False),
     ],
 )
-def test_gpus_are_shared_out(gpus, settings, trainer, inferencer):
-    shares = share_out(settings_from(settings), list(gpus), 8)
+def test_gpus_are_shared_out_by_the_work(gpus, settings, work, trainer, inferencer, num_guests, is_shared):
+    shares = share_out(settings_from(settings), list(gpus), 8, work)
     assert [(share.gpus, share.num_ranks) for share in shares.values()] == [
         (list(own), len(own)) for own in (trainer, inferencer)
     ]
+    assert (shares["inferencer"].num_guests, shares["trainer"].is_shared) == (num_guests, is_shared)
+
+
+def test_with_several_cards_a_run_is_prepared_before_they_are_shared_out(data, model, tmp_path, monkeypatch):
+    started = {}
+
+    def on_the_cpu(name, run, options, share):
+        started[name] = share
+        if name == "inferencer":
+            raise api.UserError("that is far enough")
+        return Processes(name, run, options, Share(1, 1, []))
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")
+    monkeypatch.setattr("ance.api.supervisor.loop.Processes", on_the_cpu)
+    with pytest.raises(api.UserError, match="far enough"):
+        api.run(tmp_path, data=data, model=model, settings=QUICK | {"train.checkpoint_every": 1})
+    assert list(started) == ["prepare", "trainer", "inferencer"] and started["inferencer"].gpus == list("1230")
 
 
 def test_the_demo_s_passages_do_not_hold_their_docstrings(tmp_path):

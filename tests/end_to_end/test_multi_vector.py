@@ -183,7 +183,7 @@ def pictured(tmp_path):
 
 def weights_of(run):
     weigher = Weigher(context_of(Run(run)), Path(), None, Run(run).settings().mining)
-    return weigher(1, {"weights": np.arange(1, 6)[None]}, NONE)[0]["weights"][0].tolist()
+    return weigher(1, {"weights": np.arange(1, 6)[None]}, NONE, np.zeros(1))[0]["weights"][0].tolist()
 
 
 @pytest.mark.hub

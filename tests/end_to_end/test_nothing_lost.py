@@ -95,7 +95,7 @@ def test_closing_the_terminal_or_the_pipe_saves_a_checkpoint(how, prepare):
 
 
 def test_clearing_status_and_logs_away_lets_no_twin_start_and_a_replaced_run_is_not_written_to(prepare):
-    run = prepare(mining__max_staleness=7)
+    run = prepare(train__steps=100, mining__max_staleness=7)
     trainer = start("trainer", run)
     wait_for(lambda: (run / "checkpoints/step-18").exists())
     for name in ("status", "logs"):

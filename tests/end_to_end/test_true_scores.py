@@ -88,7 +88,7 @@ def test_an_export_has_the_model_s_own_length_unless_dev_prefers_the_cut(where, 
 
 @pytest.mark.skipif(not has_onednn(), reason="needs int8")
 @pytest.mark.parametrize("changes", [{}, {"model.passage_tokens": 8}])
-def test_a_baseline_from_rounded_vectors_has_the_exact_top_ten(changes, model, tmp_path, monkeypatch):
+def test_a_score_from_rounded_vectors_has_the_exact_top_ten(changes, model, tmp_path, monkeypatch):
     texts = sentences(2500, longest=12)
     queries = {
         row: " ".join(text.split()[:-1] or text.split()) + f" {WORDS[row % 240]}"
@@ -99,12 +99,16 @@ def test_a_baseline_from_rounded_vectors_has_the_exact_top_ten(changes, model, t
     settled = mock.Mock(wraps=workbench.settle_top)
     monkeypatch.setattr(workbench, "settle_top", settled)
     monkeypatch.setattr(precision, "_candidates", lambda *_: ["int8"])
-    monkeypatch.setattr(precision, "MIN_OVERLAP", 0)
+    for name in ("search.precision.MIN_OVERLAP", "refresh.MIN_OVERLAP", "scoring.rescore._MIN_FOR_TRAINED"):
+        monkeypatch.setattr(f"ance.inferencer.{name}", 0)
+    monkeypatch.setattr("ance.inferencer.scoring.rescore.THRESHOLD_DEPTH", 2)
     settings = IDLE | changes | {"train.blend": False, "train.checkpoint_every": 12, "mining.lag": 0}
-    found = api.status(train(tmp_path / "run", data=data, model=model, settings=settings))["baseline"]["metrics"]
-    expected = on_dev(data, model)
-    assert settled.called and found != expected and found == pytest.approx(expected, abs=0.01)
-    assert (found[METRIC], found["RR@10"]) == pytest.approx((expected[METRIC], expected["RR@10"]), abs=1e-9)
+    status = api.status(train(tmp_path / "run", data=data, model=model, settings=settings))
+    last = tmp_path / f"run/checkpoints/step-{status['step']}"
+    for found, expected in ((status["baseline"], on_dev(data, model)), (status["refreshes"][-1], on_dev(data, last))):
+        found = found["metrics"]
+        assert settled.called and found != expected and found == pytest.approx(expected, abs=0.01)
+        assert (found[METRIC], found["RR@10"]) == pytest.approx((expected[METRIC], expected["RR@10"]), abs=1e-9)
 
 
 def test_a_partial_refresh_claims_no_dev_score(model, tmp_path):

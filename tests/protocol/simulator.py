@@ -22,6 +22,14 @@ class Machine:
     num_kills: int = 0
     num_damages: int = 0
     original: str = "step 0"
+    # With several cards, the seconds above are one card's.
+    trainers: int = 1
+    inferencers: int = 1  # that are always at work; with guests, all cards are when the trainer is idle
+    num_guests: int = 0
+    is_shared: bool = False  # both work on the same cards, in slices of a shard's length
+    num_shards: int = 4
+    exact_cost: float = 4  # of an exact score, in refreshes
+    publishing: float = 0.1  # of a refresh, that the leader spends alone
 
 
 @dataclass
@@ -37,6 +45,9 @@ class Simulation:
     rotten: set = field(default_factory=set)  # ids of folders that are damaged, whether or not anyone knows
     trained_on: dict = field(default_factory=dict)  # step -> the source of its negatives
     now: float = 0.0
+    card_seconds: float = 0.0  # of work
+    is_training: bool = False
+    encoding_until: float = 0.0
 
     def __post_init__(self):
         self.rng, self._state, self._serial, self._pinned = random.Random(self.seed), None, itertools.count(), []
@@ -85,7 +96,7 @@ class Simulation:
             nonlocal saved
             if saved != step:
                 stopped = [schedule.steps, schedule.patience] if step == last_step < schedule.steps else None
-                pace = None if schedule.is_reproducible else self.machine.step_seconds
+                pace = None if schedule.is_reproducible else self.machine.step_seconds / self.machine.trainers
                 digest = f"{step}" if schedule.is_reproducible or not step else f"{step}/{next(self._serial)}"
                 oldest, saved = schedule.oldest_source(step, source), step
                 self.put(self.checkpoints, step, Checkpoint(step, oldest, digest, list(ancestors), stopped, [], pace))
@@ -103,7 +114,11 @@ class Simulation:
                     return (yield from self.trainer())
                 yield WAIT
                 continue
-            yield self.machine.step_seconds
+            self.is_training = True
+            while self.machine.is_shared and self.now < self.encoding_until:
+                yield self.encoding_until - self.now
+            yield self.machine.step_seconds / self.machine.trainers
+            self.is_training, self.card_seconds = False, self.card_seconds + self.machine.step_seconds
             self.trained_on[step], step = source, step + 1
             if schedule.is_scheduled(step):
                 if schedule.patience and policy.has_lost_patience(self.state(), source):
@@ -127,12 +142,18 @@ class Simulation:
             if not (task := policy.next_task(self.state())):
                 yield WAIT
             elif self.take_up(task):
-                while progress.get(task, 0) < 4 and (not task.can_wait or policy.next_task(self.state()) == task):
-                    yield self.machine.refresh_seconds * (4 if task.is_exact else 1) / 4
-                    progress[task] = progress.get(task, 0) + 1
-                if progress.get(task) == 4:
+                machine, began = self.machine, self.now
+                a_shard = machine.refresh_seconds * (machine.exact_cost if task.is_exact else 1) / machine.num_shards
+                while progress.setdefault(task, machine.num_shards) and (
+                    not task.can_wait or policy.next_task(self.state()) == task
+                ):
+                    count = min(progress[task], machine.inferencers + machine.num_guests * (not self.is_training))
+                    self.encoding_until = self.now + a_shard
+                    yield a_shard * (1 + (machine.is_shared and self.is_training))
+                    progress[task], self.card_seconds = progress[task] - count, self.card_seconds + count * a_shard
+                if not progress[task]:
                     del progress[task]
-                    yield from self.publish(task)
+                    yield from self.publish(task, self.now - began)
 
     def take_up(self, task):
         if task.previous and not self.check(self.generations[task.previous]):
@@ -149,22 +170,22 @@ class Simulation:
     def true_score(self, step):
         return random.Random(f"{step} {self.schedule}").random()
 
-    def publish(self, task):
+    def publish(self, task, seconds):
         """A kill may come between any two of its folders."""
         error = 0 if task.is_exact else random.Random(task.step).uniform(-0.05, 0.05)
         value = self.true_score(-1 if task.digest == ORIGINAL else task.step) + error
         blend = Blend(0.5, 1) if task.model == "blend" else None
         value += random.Random(task.step).uniform(-0.1, 0.1) if blend else 0
         score = Score({self.schedule.metric: value}, not task.is_exact, value, blend=blend)
-        result = Result(task.step, task.digest, score, task.generation, seconds=self.machine.refresh_seconds)
+        result = Result(task.step, task.digest, score, task.generation, seconds=seconds)
         result = self.results[task.digest].then(result) if task.digest in self.results else result
         model = Kept(task.step, task.digest, result.score)
         if task.model in ("checkpoint", "start", "blend") and policy.is_worth_keeping(self.state(), model):
             self.put(self.best, (task.step, bool(blend)), model)
-            yield self.machine.refresh_seconds / 20
+            yield self.machine.refresh_seconds * self.machine.publishing / 2
         if task.generation and task.step not in self.state().generations:
             self.put(self.generations, task.generation, Mined(task.generation, task.step, task.digest))
-            yield self.machine.refresh_seconds / 20
+            yield self.machine.refresh_seconds * self.machine.publishing / 2
         self.put(self.results, task.digest, result)
 
     def damage(self):
@@ -180,7 +201,7 @@ class Simulation:
         events += [(0.0, "trainer"), (rng.uniform(0, 3 * machine.step_seconds), "inferencer")]
         heapq.heapify(events)
         services, asleep = {"trainer": self.trainer(), "inferencer": self.inferencer()}, set()
-        for _ in range(100_000):
+        for _ in range(1_000_000 if machine.num_shards > 4 else 100_000):
             if policy.is_finished(before := self.state()):
                 return self
             if not events:

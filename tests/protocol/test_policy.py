@@ -33,8 +33,8 @@ def test_a_lag_fixes_the_step_of_every_adoption():
 
 def test_without_a_lag_staleness_is_bounded_and_mined_negatives_are_certain():
     schedule = replace(FREE, warm_start=20)
-    assert [schedule.may_train(*case) for case in ((50, None), (51, None), (70, 40), (71, 40))] == [1, 0, 1, 0]
-    assert not replace(schedule, max_staleness=1000).may_train(60, None)
+    assert [schedule.may_train(*case) for case in ((27, None), (28, None), (70, 40), (71, 40))] == [1, 0, 1, 0]
+    assert [replace(schedule, max_staleness=3).may_train(step, None) for step in (23, 24)] == [1, 0]
     assert Schedule(steps=100, every=10).may_train(99, None)
 
 
@@ -42,7 +42,8 @@ def test_without_a_lag_staleness_is_bounded_and_mined_negatives_are_certain():
     ("step", "sources", "pace", "is_mined"),
     [
         (90, [70], 0.1, False),
-        (80, [70], 0.1, True),  # there is time for it
+        (80, [70], 0.1, False),  # they would serve for less time than they take
+        (80, [70], 0.2, True),  # there is time for it
         (90, [60], 0.1, True),  # the trainer will wait for it
         (90, [], 0.1, True),
         (90, [70], None, True),
@@ -65,6 +66,14 @@ def test_an_earlier_model_is_scored_again_only_if_it_leads_the_last(earlier, aga
 def test_a_longer_serving_length_does_not_hide_the_leader():
     last = Score({"nDCG@10": 0.85}, approximate=False, standing=0.7)
     assert policy.next_task(state_at(100, {20: score(0.8), 100: last})).step == 20
+
+
+@pytest.mark.parametrize(("start", "earlier", "best"), [(0.1, 0.82, 100), (0.1, 0.84, 20), (0.81, 0.5, 0)])
+def test_an_earlier_step_must_lead_the_last_by_more_than_noise_but_the_start_need_not(start, earlier, best):
+    last = replace(score(0.8, False), noise=0.03)
+    state = state_at(100, {0: score(start, False), 20: score(earlier), 100: last})
+    state = replace(state, published_best=[own for own in state.kept if own not in policy.models_to_prune(state)])
+    assert policy.best(state).source_step == best and policy.is_finished(state) == (best != 20)
 
 
 def test_a_tie_goes_to_more_training():

@@ -3,6 +3,7 @@
 import random
 from dataclasses import replace
 
+import cards
 import pytest
 from simulator import Deadlock, Machine, Simulation
 
@@ -47,13 +48,13 @@ def test_every_run_ends_with_an_exact_best_and_a_baseline(kind):
         assert (BLEND + state.checkpoints[last].digest in state.all_results) == state.schedule.blends, case
 
 
-def test_staleness_stays_within_its_bound_and_mined_negatives_are_certain():
+def test_staleness_stays_within_its_bound_and_nine_steps_in_ten_have_mined_negatives():
     for schedule, *rest in cases(FreeAdoption, 1000):
         sources = adoptions(Simulation(schedule, *rest).run())
         for step, source in enumerate(sources):
             assert step - max(source or 0, schedule.warm_start) <= schedule.max_staleness, (schedule, rest)
             assert source is None or schedule.warm_start <= source <= step, (schedule, rest)
-        assert schedule.patience or sources[-1] is not None
+        assert sources[schedule.warm_start :].count(None) <= (schedule.steps - schedule.warm_start) / 10
 
 
 def test_a_fixed_lag_adopts_alike_whatever_happens():
@@ -69,6 +70,12 @@ def test_mining_does_not_wait_for_a_slow_baseline():
     schedule = FreeAdoption(steps=1000, every=100, warm_start=10, max_staleness=300)
     sources = adoptions(Simulation(schedule, Machine(refresh_seconds=40, original="apart")).run())
     assert sources.count(None) <= 3 + 40 + 40 + 5  # a shard of the baseline and one refresh, not two passes in float32
+
+
+@pytest.mark.parametrize("num_cards", [1, 2, 4, 8])
+@pytest.mark.parametrize("name", cards.SETS)
+def test_the_cards_are_kept_busy(name, num_cards):
+    assert 0.85 <= cards.simulate(name, num_cards)[2] <= 1
 
 
 @pytest.mark.parametrize(

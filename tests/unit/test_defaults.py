@@ -15,7 +15,7 @@ from ance.shared.model.facts import facts_of
 from ance.shared.model.saved.loading import load_encoder
 from ance.shared.run.directory import Run
 from ance.shared.run.schedule import Schedule
-from ance.shared.service.cores import CORES_VARIABLE, Cores
+from ance.shared.service.lending import CORES_VARIABLE, Lending
 from ance.shared.service.lifecycle import Service
 from ance.shared.settings.automatic import Sizes, resolve
 from ance.shared.settings.options import settings_from
@@ -35,10 +35,10 @@ def resolved(model, passages, queries, pairs=None, **settings):
     ("model", "sizes", "expected"),
     [
         (TINY, (15_825, 11_247, 12_771), (375, 75, 75, 5e-4, 0.1)),
-        (TINY, (3_633, 2_590, 110_575), (529, 53, 53, 5e-4, 0.1)),
-        (TINY, (200, 180), (150, 22, 22, 5e-4, 0.1)),
+        (TINY, (3_633, 2_590, 110_575), (529, 52, 52, 5e-4, 0.1)),
+        (TINY, (200, 180), (150, 21, 21, 5e-4, 0.1)),
         (MINILM, (200, 180), (30, 15, 0, 1e-4, 0.05)),
-        (MINILM | {"num_layers": 12, "unrelated_cosine": 0.72}, (10_000, 9_000), (141, 71, 0, 6e-5, 0.014)),
+        (MINILM | {"num_layers": 12, "unrelated_cosine": 0.72}, (10_000, 9_000), (141, 70, 0, 6e-5, 0.014)),
         (TINY | {"width": 768, "num_layers": 12}, (8_800_000, 500_000), (15_625, 3125, 3125, 2e-5, 0.1)),
     ],
 )
@@ -58,6 +58,7 @@ def test_a_curriculum_and_patience_get_room():
 def test_every_automatic_schedule_reaches_mined_negatives(model, passages, queries, lag):
     schedule = Schedule.of(resolved(model, passages, queries, mining__lag=lag))
     assert schedule.first_source + (lag or 0) * schedule.every < schedule.steps
+    assert schedule.warm_start <= schedule.steps / 5
     assert lag is not None or schedule.max_staleness >= 3 * schedule.every
 
 
@@ -100,8 +101,8 @@ def test_cores_are_borrowed_from_an_idle_peer_which_waits_to_have_them_back(tmp_
     run, own = Run(tmp_path), torch.get_num_threads()
     run.create()
     monkeypatch.setenv(CORES_VARIABLE, str(own + 1))
-    monkeypatch.setattr("ance.shared.service.cores._POLL_SECONDS", -1)
-    ours, theirs = (Cores(Service(run, name)) for name in ("trainer", "inferencer"))
+    monkeypatch.setattr("ance.shared.service.lending._POLL_SECONDS", -1)
+    ours, theirs = (Lending(Service(run, name)) for name in ("trainer", "inferencer"))
 
     def borrowed():
         ours.take_what_is_free()

@@ -22,6 +22,7 @@ from ance.inferencer.teachers.evidence import Context
 from ance.inferencer.teachers.tracking import summarise, track
 from ance.inferencer.teachers.weigh import Weigher
 from ance.shared.data.ranking import Ranking
+from ance.shared.devices.ranks import Ranks
 from ance.shared.run.directory import Run
 from ance.shared.run.generation import Generation
 from ance.shared.run.history import History
@@ -65,12 +66,12 @@ def small(prepare, tmp_path):
 
 def context_of(run):
     data = Prepared.open(run)
-    return Context(data.corpus, data.train, run.settings().denoise, torch.device("cpu"), run.cache)
+    return Context(data.corpus, data.train, run.settings().denoise, Ranks(torch.device("cpu")), run.cache)
 
 
 def weigh(run, verdicts=NONE, generation=1):
     weigher = Weigher(context_of(run), run.part("evidence"), Prepared.open(run).tokens.passages, run.settings().mining)
-    weights, promoted = weigher(generation, {"weights": ROWS}, verdicts)
+    weights, promoted = weigher(generation, {"weights": ROWS}, verdicts, np.zeros(1))
     return weights["weights"][0].tolist(), [] if promoted is None else promoted.values.tolist()
 
 
@@ -131,7 +132,7 @@ def test_a_cross_encoder_keeps_to_its_budget_across_generations_and_restarts(sma
     expected = CrossEncoder(str(folder), device="cpu").predict([("bap", text) for text in list(CORPUS.values())[1:]])
     for generation, num_known in ((1, 1), (1, 1), (2, 3), (1, 1), (3, 4)):
         teacher = CrossEncoderTeacher(context_of(run), str(folder), exact=True)
-        teacher.study(generation, ROWS)
+        teacher.study(generation, ROWS, np.zeros(1))
         np.testing.assert_allclose(
             teacher(np.array([0]), ROWS)[0], [*expected[:num_known], *[np.nan] * (4 - num_known)], atol=1e-5
         )

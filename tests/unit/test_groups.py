@@ -9,7 +9,7 @@ from toys import WORDS, write_beir
 from ance import api
 from ance.shared.run.directory import Run
 from ance.shared.run.generation import Generation
-from ance.shared.run.order import queries_within
+from ance.shared.run.order import queries_left
 from ance.shared.run.prepared import Prepared
 from ance.shared.storage.ragged import Ragged
 from ance.trainer.batches.copies import near_copies
@@ -57,7 +57,7 @@ def test_a_doubted_negative_joins_no_group(opened, topics):
     assert {np.bitwise_xor(*sampler.draw(lists, step).queries) for step in range(48)} == {2}
 
 
-@pytest.mark.parametrize("settings", [{"train__batch_size": 50}, {"train__batch_size": 7, "mining__queries": "next"}])
+@pytest.mark.parametrize("settings", [{"train__batch_size": 50}, {"train__batch_size": 7}])
 def test_an_epoch_sees_each_query_once_whatever_is_adopted_and_wherever_it_resumes(settings, opened):
     data, bm25, settings = opened(**settings)
     rng, calm, state, seen = np.random.default_rng(0), Sampler(data, settings), None, []
@@ -66,13 +66,13 @@ def test_an_epoch_sees_each_query_once_whatever_is_adopted_and_wherever_it_resum
         resumed = Sampler(data, settings)
         for name, array in (state or {}).items():
             resumed.state[name][...] = array
+        left = queries_left(settings, step, step + 3, calm.state["seen"].copy())
         batch, again, state = calm.draw(generation, step), resumed.draw(generation, step), resumed.state
         np.testing.assert_equal(vars(batch), vars(again))
         assert data.train.positives.take(batch.queries).contains(batch.passages[batch.positives, None]).all()
-        assert set(batch.queries) <= set(queries_within(settings, range(step, step + 1), 480))
+        assert set(batch.queries) <= set(left) and len(left) in (480, 480 - len(seen) % 480)
         seen += batch.queries.tolist()
     assert sorted(seen[:480]) == sorted(seen[480:960]) == list(range(480))
-    assert settings.mining.queries == "all" or len(queries_within(settings, range(30, 31), 480)) < 160
 
 
 @pytest.mark.parametrize(("num_unlabelled", "share"), [(2, 0), (10, 1)])

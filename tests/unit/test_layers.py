@@ -90,4 +90,4 @@ def test_the_settings_page_is_current():
 
 def test_bm25_does_not_start_jax(tmp_path):
     (tmp_path / "jax.py").write_text("raise SystemExit('JAX would take the GPU')")
-    subprocess.run([sys.executable, "-c", "import ance.shared.data.bm25.search"], cwd=tmp_path, check=True)
+    subprocess.run([sys.executable, "-c", "import ance.shared.data.bm25.in_memory"], cwd=tmp_path, check=True)

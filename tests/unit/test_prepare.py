@@ -12,7 +12,9 @@ from toys import cli, make_model, read_jsonl, write_beir
 
 from ance import api
 from ance.api.inputs import open_dataset
-from ance.shared.data.bm25.search import BM25, K1, B
+from ance.shared.data.bm25.engine import Request
+from ance.shared.data.bm25.in_memory import K1, B
+from ance.shared.data.bm25.search import search_bm25
 from ance.shared.data.building.purpose import Purpose
 from ance.shared.run.directory import Run
 from ance.shared.run.prepared import Prepared
@@ -76,12 +78,13 @@ def test_generation_0_is_bm25_without_the_positives(prepare, data):
         np.testing.assert_allclose(listed[number]["scores"], -np.sort(-scores[scores > 0])[:20], atol=1e-4)
 
 
-def test_bm25_finds_text_without_spaces(tmp_path):
+@pytest.mark.parametrize("engine", ["bm25s", "tantivy"])
+def test_bm25_finds_text_without_spaces(engine, tmp_path):
     corpus = {"a": "北京是中国的首都。", "b": "上海是一个港口城市。", "c": "東京タワーは高い"}
     found = dataset(
         write_beir(tmp_path, corpus, {"1": "港口在哪里", "2": "タワー"}, {"test": [("1", "b", 1), ("2", "c", 1)]})
     )
-    assert BM25(found.corpus).search(found.split("test"), 2, False).rows.tolist() == [[1, -1], [2, -1]]
+    assert search_bm25(found, engine, [Request("test", 2)])[0].rows.tolist() == [[1, -1], [2, -1]]
 
 
 @pytest.mark.parametrize(

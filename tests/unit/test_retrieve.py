@@ -16,7 +16,7 @@ from ance.inferencer.search.index import TorchIndex
 from ance.inferencer.search.index_choice import probe_in_child
 from ance.inferencer.search.top_k import Search, scan, shards_of
 from ance.shared.data.store import Corpus
-from ance.shared.metrics.measures import pooled_auc
+from ance.shared.metrics.auc import pooled_auc
 from ance.shared.model.scorers import Scorer
 from ance.shared.storage.ragged import Ragged, Strings
 

@@ -6,14 +6,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file
 from toys import sentences, train, write_beir
 
 from ance import api
 from ance.inferencer.refresh import Refresher
 from ance.inferencer.search import precision
 from ance.inferencer.search.precision import Sample, choose_precision, overlap
+from ance.shared.data.ranking import Ranking
 from ance.shared.devices.device import default_device
 from ance.shared.model.backbones.attention import _attend_without_shift
+from ance.shared.model.encoding import Encoding
 from ance.shared.model.saved.loading import load_encoder
 from ance.shared.run.directory import Run
 from ance.shared.run.order import queries_at
@@ -52,6 +55,48 @@ def test_an_approximation_is_used_only_if_allowed_and_close_enough(trained, monk
 
     monkeypatch.setattr(precision.Precision, "encoding", noisy)
     assert not choose_precision(encoder, sample, MiningSettings()).is_approximate
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.05, 0.1])
+def test_the_overlap_among_mined_neighbours_is_that_of_brute_force(noise):
+    rng = np.random.default_rng(0)
+    true = rng.normal(size=(100, 20_000))
+    rounded = true + rng.normal(0, noise, true.shape) + rng.normal(size=(100, 1))
+    rows = np.argsort(-rounded)[:, :1000]
+    lists = Ranking(rows, np.take_along_axis(rounded, rows, 1), np.zeros(0))
+    found = precision.mined_overlap(lists, lambda queries, rows: true[queries, rows], 20_000)
+    assert 1 - found == pytest.approx(1 - overlap(np.argsort(-true)[:, :200], rows[:, :200]), rel=0.25)
+
+
+@pytest.mark.parametrize("fault", [torch.inf, 0.3])
+def test_an_arithmetic_that_overflows_or_strays_later_is_given_up_from_that_step(fault, prepare, monkeypatch, caplog):
+    run, real, refresh, now = prepare(mining__lag=0), precision.Precision.encoding, Refresher.__call__, []
+
+    class Faulty(Encoding):
+        def _encode(self, *texts):
+            vectors = super()._encode(*texts)
+            return vectors + fault * torch.randn_like(vectors) if now[-1] >= 20 and len(vectors) > 290 else vectors
+
+    def encoding(self, encoder, *rest):
+        return Faulty(encoder) if self.arithmetic == "fp16" else real(replace(self, arithmetic="fp32"), encoder, *rest)
+
+    monkeypatch.setattr(precision, "_candidates", lambda *_: ["fp16", "bf16"])
+    monkeypatch.setattr(precision.Precision, "encoding", encoding)
+    monkeypatch.setattr(Refresher, "__call__", lambda self, task: now.append(task.step) or refresh(self, task))
+    mined = [own for own in api.status(train(run))["refreshes"] if own["generation"]]
+    later = "bf16" if fault == torch.inf else "fp32"
+    assert [own["arithmetic"] for own in mined] == ["fp16", later, later] and f"Going on in {later}" in caplog.text
+    assert all(own["overlap"] > 0.99 for own in mined)
+
+
+def test_queries_that_will_not_come_up_again_keep_their_lists(prepare, monkeypatch):
+    monkeypatch.setattr("ance.inferencer.generations._QUERIES_TO_SAVE_ON", 480)
+    settings = {"mining__lag": 0, "mining__precision": "exact", "train__steps": 30, "train__checkpoint_every": 5}
+    runs = [train(prepare(str(which), mining__queries=which, **settings)) for which in ("all", None)]
+    (_, whole), (before, some) = ([np.load(run / f"negatives/gen-{n}/rows.npy") for n in (3, 4)] for run in runs)
+    seen = load_file(runs[1] / "checkpoints/step-25/optimizer.safetensors")["seen"]
+    assert seen.sum() == 400 and (some[seen] == before[seen]).all() and (whole[seen] != before[seen]).any()
+    assert overlap(whole[~seen], some[~seen]) > 0.99
 
 
 def test_overlap_counts_shared_hits_within_each_row():
@@ -94,7 +139,7 @@ def test_a_partial_refresh_encodes_less_and_finds_the_same(prepare, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("corpus_size", "expected"), [(300, ["bf16", "fp16"]), (10**6, ["compiled bf16", "compiled fp16", "bf16", "fp16"])]
+    ("corpus_size", "expected"), [(300, ["fp16", "bf16"]), (10**6, ["compiled fp16", "compiled bf16", "fp16", "bf16"])]
 )
 def test_a_gpu_compiles_only_for_a_large_corpus(corpus_size, expected, trained, monkeypatch):
     monkeypatch.setattr(precision, "has_bf16", lambda device: True)

@@ -10,12 +10,15 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import precision_recall_curve
+from sklearn.metrics import f1_score, precision_recall_curve, roc_auc_score
 from toys import WORDS, cli, make_cross_encoder, read_jsonl, train
 
 from ance import api
-from ance.shared.metrics.calibration import Calibration, Distribution
-from ance.shared.metrics.measures import Pool, pooled_auc
+from ance.shared.metrics.auc import pooled_auc
+from ance.shared.metrics.calibration import Calibration
+from ance.shared.metrics.distribution import Distribution
+from ance.shared.metrics.levels import best_share
+from ance.shared.metrics.measures import Pool
 from ance.shared.settings.options import settings_from
 from ance.trainer import losses
 from ance.trainer.losses import formula_for, infonce, mann_whitney
@@ -109,6 +112,33 @@ def test_an_export_s_threshold_holds_on_dev_and_can_find_nothing(finished, data,
     unanswerable = [" ".join(WORDS[start : start + 4]) for start in range(120, 240, 4)]  # no passage has these words
     assert any(answers) and [] in [model.search(query, only_relevant=True) for query in unanswerable]
     assert all(hit.score >= found["threshold"] and 0 < hit.probability < 1 for hits in answers for hit in hits)
+
+
+@pytest.mark.parametrize(("own_level", "share"), [(0.3, 0.75), (0, 0)])
+def test_the_level_is_taken_off_only_where_it_misleads(own_level, share):
+    """Otherwise it tells: where a query has many answers, its level is high for a reason."""
+    rng = np.random.default_rng(0)
+    is_positive = np.arange(40) < (1 if own_level else rng.integers(1, 12, (500, 1)))
+    scores = rng.normal(0, own_level, (500, 1)) + rng.normal(0, 0.1, (500, 40)) + 0.3 * is_positive
+    order = np.argsort(-scores)
+    lists = (np.take_along_axis(np.broadcast_to(own, scores.shape), order, 1) for own in (scores, is_positive))
+    assert best_share(*lists) == share
+
+
+def test_search_and_eval_apply_the_level_as_the_manual_says(finished, data, tmp_path, monkeypatch):
+    monkeypatch.setattr("ance.shared.metrics.levels._SHARES", [0.5])
+    out = api.export(finished, tmp_path / "out", step=0, index=True)
+    stored, model = json.loads((out / "calibration.json").read_text())["levelled"], api.load(out)
+    queries = [query["text"] for query in read_jsonl(data / "queries.jsonl")[540:]]
+    scores = model.encode(queries, "query") @ model.encode(p["text"] for p in read_jsonl(data / "corpus.jsonl")).T
+    scores -= stored["dev"]["level_share"] * np.sort(scores)[:, -10:].mean(1, keepdims=True)
+    passes, labels = scores >= stored["threshold"], np.arange(302) == np.arange(240, 300)[:, None]
+    assert [len(model.search(query, 302, only_relevant=True)) for query in queries] == passes.sum(1).tolist()
+    chance = 1 / (1 + np.exp(-stored["slope"] * scores[0].max() - stored["intercept"]))
+    assert model.search(queries[0], 1)[0].probability == pytest.approx(chance, rel=1e-3)
+    found = api.evaluate(data, out)
+    assert found["calibrated AUC"] == pytest.approx(roc_auc_score(labels.ravel(), scores.ravel()), abs=1e-4)
+    assert found["F1"] == pytest.approx(f1_score(labels.ravel(), passes.ravel())) and found["level share"] == 0.5
 
 
 def test_a_model_whose_score_was_approximate_is_calibrated_afresh(copy_of_finished, tmp_path):

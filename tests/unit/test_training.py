@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import write_beir
+from toys import train, write_beir
 
 from ance import api
 from ance.shared.devices.ranks import Ranks
@@ -16,6 +16,7 @@ from ance.shared.run.generation import Generation
 from ance.shared.run.order import queries_at
 from ance.shared.run.prepared import Prepared
 from ance.shared.settings.schema import Settings
+from ance.shared.storage.publish import Published
 from ance.trainer.batches.sampler import Sampler
 from ance.trainer.losses import infonce, pairwise
 from ance.trainer.optimizer import learning_rate
@@ -130,12 +131,30 @@ def test_an_update_is_adamw_on_the_clipped_gradient(prepare):
     assert [learning_rate(Run(run).settings().train, step) for step in (4, 22)] == pytest.approx([3e-3, 1.5e-3])
 
 
-def test_a_gradient_that_is_not_finite_is_never_applied(prepare):
-    learner, examples = learner_for(prepare())
+@pytest.mark.parametrize("optimizer", ["adamw", "lamb"])
+def test_a_gradient_that_is_not_finite_is_never_applied(optimizer, prepare):
+    learner, examples = learner_for(prepare(train__optimizer=optimizer))
     before = {key: value.clone() for key, value in learner.encoder.state_dict().items()}
     poisoned = replace(examples, weights=examples.weights * np.nan)
-    assert learner.learn(poisoned, 0)["loss"] is None
+    assert learner.read([learner.learn(poisoned, 0)], range(1))[0]["loss"] is None
     with pytest.raises(api.UserError, match="diverged"):
-        for step in range(1, 100):
-            learner.learn(poisoned, step)
+        learner.read([learner.learn(poisoned, step) for step in range(1, 30)], range(1, 30))
     torch.testing.assert_close(learner.encoder.state_dict(), before, atol=0, rtol=0)
+
+
+def test_fp16_finds_its_loss_scale_and_then_has_float32_s_gradient(prepare):
+    (half, examples), (full, _) = (learner_for(prepare(kind, train__precision=kind)) for kind in ("fp16", "fp32"))
+    half.optimizer.loss_scale.fill_(2.0**30)
+    norms = [own["grad_norm"] for own in half.read([half.learn(examples, 0) for _ in range(20)], range(20))]
+    assert norms[0] is None and next(filter(None, norms)) == pytest.approx(full.learn(examples, 0)[1].item(), rel=0.02)
+
+
+def test_drawing_ahead_changes_no_bit(prepare, monkeypatch):
+    runs = [prepare(name, mining__lag=1, train__group=4, train__repeat_damping=0.5, train__steps=30) for name in "ab"]
+    train(runs[0])
+    monkeypatch.setattr("ance.trainer.loop._PREFETCHING", ("cpu", "cuda"))
+    monkeypatch.setattr("ance.trainer.loop._STRETCH_SECONDS", {"cpu": 9, "cuda": 9})
+    train(runs[1])
+    assert (
+        Published.open(runs[0] / "checkpoints/step-20").files == Published.open(runs[1] / "checkpoints/step-20").files
+    )

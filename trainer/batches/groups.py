@@ -8,7 +8,7 @@ import numpy as np
 
 from ...shared.data.ranking import NOTHING
 from ...shared.run.generation import DOUBTED, Generation
-from ...shared.run.order import epoch_order, reach_of_groups
+from ...shared.run.order import epoch_order
 from ...shared.run.prepared import Prepared
 from ...shared.settings.schema import Settings
 
@@ -23,7 +23,6 @@ class Groups:
         passages = self._originals[self._positives.values]
         self._pairs = np.argsort(passages, kind="stable")
         self._passages, self._queries = passages[self._pairs], self._positives.owners[self._pairs]
-        self._reach = reach_of_groups(settings) or len(data.train)
         self._epoch, self._next = -1, 0
         self.seen = np.zeros(len(data.train), bool)  # in this epoch; the only state
 
@@ -81,7 +80,7 @@ class Groups:
         """Of the pairs of one passage, the one whose query is due first."""
         queries = self._queries[start:stop]
         places = np.where(self.seen[queries], np.inf, self._places[queries])
-        if places[first := int(places.argmin())] >= self._next + self._reach:
+        if self.seen[queries[first := int(places.argmin())]]:
             return False
         taken.append((int(queries[first]), int(self._pairs[start + first])))
         self.seen[queries[first]] = True

@@ -5,7 +5,7 @@ import numpy as np
 from ...shared.data.answers import contains_answer, has_answers
 from ...shared.data.ranking import NOTHING
 from ...shared.run.generation import Generation
-from ...shared.run.order import queries_at
+from ...shared.run.order import SEEN, queries_at
 from ...shared.run.prepared import Prepared
 from ...shared.settings.schema import Settings
 from ...shared.storage.ragged import Ragged
@@ -28,7 +28,7 @@ class Sampler:
     @property
     def state(self) -> dict[str, np.ndarray]:
         """The live arrays that a checkpoint holds."""
-        return {"drawn": self.recent} | ({"seen": self._groups.seen} if self._groups else {})
+        return {"drawn": self.recent} | ({SEEN: self._groups.seen} if self._groups else {})
 
     def draw(self, generation: Generation, step: int) -> Batch:
         data, settings, known = self._data, self._settings, self._data.train.positives

@@ -11,13 +11,19 @@ _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
 
 
 def locate(name: str) -> Path:
+    """A folder, or a Hub model, perhaps as `name@revision`."""
     if Path(name).is_dir():
         return Path(name)
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
     def fetch(*patterns: str) -> Path:
-        return Path(snapshot_download(name, allow_patterns=list(patterns), ignore_patterns=_OTHER_RUNTIMES))
+        repository, _, revision = name.partition("@")
+        return Path(
+            snapshot_download(
+                repository, revision=revision or None, allow_patterns=list(patterns), ignore_patterns=_OTHER_RUNTIMES
+            )
+        )
 
     try:
         disable_progress_bars()
@@ -31,6 +37,15 @@ def locate(name: str) -> Path:
             f"({type(error).__name__}). Check the name, the network and your access to it."
         ) from None
     return folder
+
+
+def revision_of(name: str) -> str | None:
+    """The commit that a Hub model's name stands for now."""
+    return None if Path(name).is_dir() else locate(name).name
+
+
+def pinned(name: str, revision: str | None) -> str:
+    return f"{name.partition('@')[0]}@{revision}" if revision else name
 
 
 def verify(folder: Path) -> Path:
