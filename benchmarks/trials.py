@@ -25,7 +25,8 @@ TOKENS = {name: tokens for name, (tokens, _) in SETS.items()} | {"squad": 128, "
 @dataclass(frozen=True)
 class Trial:
     data: str  # a set, or a set and a variation: "nfcorpus/hidden"
-    settings: dict = field(default_factory=dict)  # and "checkpoints": how many, if not five; None leaves all automatic
+    # And "checkpoints": how many, if not five, where None leaves all automatic; or "halves", for one half-way.
+    settings: dict = field(default_factory=dict)
     seed: int = 0
     split: str = "dev"
     extras: tuple[str, ...] = ()  # "oracle", "suspects", "zero-shot", "dev only"

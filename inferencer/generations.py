@@ -73,9 +73,8 @@ class Generations:
         names = ["weights", *["neighbours_weights"] * bool(settings.train.neighbour_share)]
         mined, *others = [self._negatives(searches[n] if is_leader else None, queries) for n, _ in enumerate(names, 1)]
         before = Generation.load(Published.open(self._run.generation(task.previous))) if task.previous else None
-        lists = (
-            {"previous": before.ranking.rows.copy()} if is_leader and before and settings.train.previous_share else {}
-        )
+        has_previous = is_leader and settings.train.previous_share
+        lists = {"previous": before.ranking.rows.copy()} if before and has_previous else {}
         lists |= {"neighbours": others[0].rows} if others else {}
         pools = {"weights": mined.rows} | {f"{name}_weights": rows for name, rows in lists.items()}
         turns = turns_from(settings, task.step, len(data.train))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..shared.data.ranking import NOTHING
 from ..shared.run.generation import Generation
 from ..shared.run.order import queries_at
 from ..shared.run.prepared import Prepared
@@ -23,9 +24,8 @@ def probe(
         update={"batch_size": size, "negatives": 1, "loss": "pairwise", "repeat_damping": 0, "group": 1}
     )
     found, bm25 = {}, Generation.load(data.bm25)
-    if (
-        bm25.ranking.rows[queries_at(settings.model_copy(update={"train": train}), step, len(data.train)), 0] < 0
-    ).mean() > 0.5:
+    queries = queries_at(settings.model_copy(update={"train": train}), step, len(data.train))
+    if (bm25.ranking.rows[queries, 0] == NOTHING).mean() > 0.5:
         step = 0  # on a large corpus, BM25 has searched only the first queries
     for name, source, generation in (("random", "random", bm25), ("BM25", "bm25", bm25), ("mined", "ance", mined)):
         own = settings.model_copy(

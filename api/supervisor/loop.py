@@ -43,9 +43,8 @@ def run(
             directory.refuse_if_running(name)
         if goes_by_work(settings, gpus):  # which is known only once the run is prepared
             if not directory.is_prepared:
-                _supervise(
-                    directory, [_Preparing("trainer", directory, options, Share(1, num_cores, gpus))], stop, show
-                )
+                preparing = _Preparing("trainer", directory, options, Share(1, num_cores, gpus))
+                _supervise(directory, [preparing], stop, show)
             if not stop.is_requested:
                 shares = share_out(settings_for(directory, options), gpus, num_cores, _trainer_share(directory))
         _supervise(directory, [_Supervised(name, directory, options, shares[name]) for name in SERVICES], stop, show)

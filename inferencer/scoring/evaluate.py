@@ -8,6 +8,7 @@ from ...shared.metrics.auc import AUC_DEPTH
 from ...shared.metrics.measures import DEPTH, Pool, Scored
 from ...shared.model.encoder import Encoder
 from ...shared.model.encoding import Encoding
+from ...shared.progress import ProgressLog
 from ...shared.run.state import Score
 from ...shared.settings.schema import MiningSettings, Settings
 from ..search.index import plain_index
@@ -20,6 +21,7 @@ def rank(encoder: Encoder, split: Split, corpus: Corpus, settings: MiningSetting
     """In float32, without a run directory."""
     encoding = Encoding(encoder, token_budget=settings.token_budget)
     search = evaluation_search(encoding(split.texts, "query"), split, corpus)
+    encoding.on_progress = ProgressLog("Passages encoded", len(corpus.distinct))
     retrieve(encoding, plain_index(encoder.device), corpus.texts, corpus.distinct, [search], settings.shard_size)
     return search.ranking(corpus)
 

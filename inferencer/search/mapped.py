@@ -10,6 +10,7 @@ from torch import Tensor
 from ...shared.model.encoder import Encoder
 from ...shared.model.encoding import Encoding
 from ...shared.model.scorers.single import Index, Scorer
+from ...shared.progress import ProgressLog
 from ...shared.storage.ragged import Strings
 from .index import build_index, plain_index
 
@@ -20,8 +21,10 @@ _IN_MEMORY = 1 << 30  # bytes
 def vectors_of(texts: Strings, encoding: Encoding) -> Iterator[np.ndarray]:
     """Of all passages in their order, a few at a time."""
     size = max(1, _VECTORS_AT_ONCE // encoding.encoder.scorer.num_places("passage"))
+    encoding.on_progress = ProgressLog("Passages encoded", len(texts))
     for start in range(0, len(texts), size):
         yield encoding(texts, "passage", np.arange(start, min(len(texts), start + size))).cpu().numpy()
+    encoding.on_progress = lambda _: None
 
 
 def index_of_texts(texts: Strings, encoding: Encoding) -> Index:

@@ -137,8 +137,6 @@ class ShardedScan:
             merged = self._ranks.spread(merge, parts)
             for number, search in enumerate(searches):
                 np.concatenate([part[number] for part in merged], out=search.hits)
-                for path in paths:
-                    np.maximum(
-                        search.positive_scores, load_array(path, f"positives-{number}"), out=search.positive_scores
-                    )
+                for scores in (load_array(path, f"positives-{number}") for path in paths):
+                    np.maximum(search.positive_scores, scores, out=search.positive_scores)
         return searches

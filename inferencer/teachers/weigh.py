@@ -74,9 +74,8 @@ class Weigher:
             rows = pools.get(name, pools[names[0]])  # other ranks have nothing but an empty stand-in
             listed, weights[name] = np.flatnonzero(rows[:, 0] != NOTHING), np.ones(rows.shape, np.float16)
             shares = np.split(listed, -(-len(listed) // (_BLOCK * ranks.size)) * _BLOCK * np.arange(1, ranks.size))
-            for queries, (own, promoted) in zip(
-                shares, ranks.spread(weigh, [(own, rows[own]) for own in shares]), strict=False
-            ):
+            found = ranks.spread(weigh, [(own, rows[own]) for own in shares])
+            for queries, (own, promoted) in zip(shares, found, strict=False):
                 weights[name][queries] = own
                 relevant += promoted
         merged = verdicts.updated(*relevant)

@@ -342,3 +342,9 @@ def test_renamed_reordered_and_added_columns_give_the_same_set_or_a_refusal(tmp_
             assert found == RIGHT, (path.name, rows[0])
             num_read += 1
     assert num_read > 200
+
+
+def test_a_passage_that_is_json_stays_text(tmp_path):
+    passages = [json.dumps({"id": number, "name": thing}) for number, thing in enumerate(THINGS)]
+    pandas.DataFrame({"query": Q, "positive": passages}).to_csv(tmp_path / "pairs.csv", index=False)
+    assert read(tmp_path / "pairs.csv") == {query: ({own}, set()) for query, own in zip(Q, passages, strict=True)}

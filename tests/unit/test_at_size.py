@@ -74,6 +74,13 @@ def test_vectors_that_are_written_and_searched_in_parts_give_the_same_hits(
         assert faiss.serialize_index(whole).tobytes() == (out / "index/index").read_bytes()
 
 
+def test_long_work_says_how_far_it_is(data, model, monkeypatch, caplog):
+    monkeypatch.setattr("ance.shared.progress._SECONDS_BETWEEN", -1)
+    with caplog.at_level("INFO", "ance"):
+        api.search(model, "bap", data)
+    assert "corpus.jsonl: 302." in caplog.text and "Passages encoded: 302 of 302." in caplog.text
+
+
 TEXT = st.text("aAb -.ß", max_size=12)
 
 

@@ -38,6 +38,7 @@ def test_imports_run_one_way(layer):
 SHARED = [
     "errors",
     "logistic",
+    "progress",
     "storage",
     "settings",
     "devices",

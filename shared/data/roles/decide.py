@@ -64,7 +64,11 @@ def decide(part: Part, table: Table, records: list[Record], context: Context) ->
     for name, role in choice.roles.items():
         by_role.setdefault(role, []).append(name)
     by_role.pop("ignore", None)
-    written = [own.name for own in choice.columns if own.has_lists_as_text and part == "examples" and own not in unused]
+    written = [
+        own.name
+        for own in choice.columns
+        if own.has_lists_as_text and not own.is_data_as_text and part == "examples" and own not in unused
+    ]
     fields = [own.name for own in choice.nested if choice.roles.get(own.name, "ignore") != "ignore"]
     within = {name.rpartition(".")[0] for name in fields}
     constant = {

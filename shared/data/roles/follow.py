@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import UserError
+from ...progress import ProgressLog
 from ...settings.schema import DataSettings
 from ..building.builder import Builder
 from ..readers.table import BadRecord, Part, Record, Table, plain_name
@@ -26,7 +27,9 @@ def with_roles(
     """A `part` of None is examples, or passages if there are no queries. JSON records may differ in their fields."""
     rows, known = iter(table.rows), {}
     head = list(itertools.islice(rows, _SAMPLE_SIZE))
+    count = ProgressLog(f"Records read of {table.source}")
     for number, record in itertools.chain(head, rows):
+        count()
         roles = known.get(keys := tuple(record))
         if roles is None or (roles.constant and _has_news(record, roles.constant)):
             sample = [other for _, other in head if other is not record and tuple(other) == keys]

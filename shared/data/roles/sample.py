@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from ..readers.table import Record, plain_name
+from . import vocabulary
 from .values import as_list, as_number, as_truth, is_blank, is_conversation, quoted
 
 _QUESTION = re.compile(r"^(how|what|why|when|where|which|who|can|do|does|is|are)\b|[?？]\s*$", re.IGNORECASE)
@@ -24,6 +25,12 @@ class Column:
     @cached_property
     def is_list(self) -> bool:
         return any(isinstance(cell, list) for cell in self.cells)
+
+    @property
+    def is_data_as_text(self) -> bool:
+        """Such as a product's attributes in JSON: records, but not ones that stand for a passage by its text or id."""
+        keys = {plain_name(str(key)) for cell in self.cells if isinstance(cell, dict) for key in cell}
+        return keys.isdisjoint(vocabulary.PASSAGE) and not keys <= vocabulary.KNOWN
 
     @cached_property
     def items(self) -> list[Any]:
