@@ -78,10 +78,10 @@ def estimate(run: str | Path | None = None, **request: Unpack[Request]) -> dict[
     return {
         "settings": settings.model_dump(exclude_none=True),
         "arithmetic": precision.arithmetic,
-        "seconds": _START_SECONDS + preparing + working / max(1, len(visible_gpus())),
+        "seconds": float(_START_SECONDS + preparing + working / max(1, len(visible_gpus()))),
         "preparing_seconds": preparing,
-        "refresh_seconds": cut.refresh,
-        "scoring_seconds": scoring,
+        "refresh_seconds": float(cut.refresh),
+        "scoring_seconds": float(scoring),
         "step_seconds": step,
         "training_seconds": training,
         "trainer_memory": peak,

@@ -69,7 +69,7 @@ class Trainer:
 
     def train(self) -> None:
         self.service.log("resumed", step=self.step)
-        self.service.heartbeat.advance(activity="training", step=self.step)
+        self.service.heartbeat.advance(activity="training", step=self.step, phase=None, done=None)
         self.service.stop.defer()
         self._save()
         while steps := self._next_steps():

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ..model.encoder import Encoder
 
 _NUM_PASSAGES, _NUM_QUERIES = 5000, 100
-_SEARCH_GROWTH = {"bm25s": 0.5, "tantivy": 0.5}  # a query's time, as a power of the number of passages
+_SEARCH_GROWTH = {"bm25s": 0.5, "tantivy": 0.6}  # a query's time, as a power of the number of passages
 
 
 def preparing_seconds(dataset: Dataset, encoder: "Encoder", settings: Settings) -> float:

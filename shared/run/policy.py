@@ -144,13 +144,20 @@ def _checkpoint_task(state: RunState, checkpoint: Checkpoint) -> Task | None:
     if not schedule.is_mined(step):
         return None if result or step == 0 else Task("checkpoint", step, digest)
     is_done = result and (step < _oldest_in_use(state) or (mined and result.generation))
-    if is_done or (not mined and _would_come_too_late(state, checkpoint)):
+    if is_done or (not mined and (_is_too_soon(state, step) or _would_come_too_late(state, checkpoint))):
         return None
     # Void generations count too: a number that the trainer has seen never means anything else.
     last = max([0, *state.all_generations, *(own.generation or 0 for own in state.all_results.values())])
     earlier = [own.generation for source, own in state.generations.items() if source < step]
     number = mined.generation if mined else schedule.generation_number(step, last)
     return Task("checkpoint", step, digest, generation=number, previous=earlier[-1] if earlier else None)
+
+
+def _is_too_soon(state: RunState, step: int) -> bool:
+    """A checkpoint from a wait that is over, or from a stop, has little to add to the one just before it."""
+    schedule, source = state.schedule, max(state.generations, default=None)
+    is_close = source is not None and not schedule.is_scheduled(step) and step - source < schedule.every
+    return is_close and schedule.may_train(step, source)
 
 
 def _would_come_too_late(state: RunState, checkpoint: Checkpoint) -> bool:

@@ -46,10 +46,12 @@ def test_without_a_lag_staleness_is_bounded_and_mined_negatives_are_certain():
         (80, [70], 0.2, True),  # there is time for it
         (90, [60], 0.1, True),  # the trainer will wait for it
         (90, [], 0.1, True),
+        (23, [20], 0.1, False),  # the trainer saved it while it waited for those
+        (33, [20], 0.1, True),
         (90, [70], None, True),
     ],
 )
-def test_negatives_that_would_come_after_the_end_are_not_mined(step, sources, pace, is_mined):
+def test_negatives_that_would_be_of_little_use_are_not_mined(step, sources, pace, is_mined):
     assert bool(policy.next_task(state_at(step, {}, sources, pace))) == is_mined
 
 
