@@ -40,6 +40,17 @@ from ance.trainer.losses import mann_whitney
 from ance.trainer.step import Learner
 
 ANCE = [sys.executable, "-P", "-m", "ance.scripts"]
+# By itself, since an export of a run that has not finished would first score it.
+INDEXING = [sys.executable, "-c"]
+INDEXING += [
+    """
+import sys, pathlib
+from ance.inferencer.search.saved_index import write_index
+from ance.shared.run.models import ModelSettings, open_encoder
+data, out = map(pathlib.Path, sys.argv[1:])
+write_index(out, open_encoder(ModelSettings(name=str(data / "model"))), data / "texts")
+"""
+]
 
 
 def generated(folder: Path, data: Path, num_passages: int, num_queries: int) -> Path:
@@ -67,10 +78,10 @@ def enlarged(folder: Path, data: Path, times: int, num_queries: int) -> Path:
     return write_beir(folder, itertools.chain(corpus.items(), more), queries.items(), qrels | {"train": train})
 
 
-def peak_memory(*commands: list[object], until: Path | None = None) -> list[float]:
+def peak_memory(*commands: list[object], until: Path | None = None, program: list[str] = ANCE) -> list[float]:
     """Run commands side by side. Returns each one's largest resident memory in MB, mapped files apart."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    processes = [psutil.Popen([*ANCE, *map(str, command)], **quiet) for command in commands]
+    processes = [psutil.Popen([*program, *map(str, command)], **quiet) for command in commands]
     peaks = [0.0] * len(processes)
     while any(process.poll() is None for process in processes):
         for number, process in enumerate(processes):
@@ -94,25 +105,27 @@ def megabytes(folder: Path) -> str:
 
 
 def growth(data: Path, scratch: Path) -> None:
-    """Preparing a default run; then that run's first refresh, at step 0 and with all the cores; and an index."""
+    """Preparing a default run; then its first refresh, with all the cores; and the index of `export --index`."""
     rows = []
     for times in (1, 10):
         run, folder = scratch / f"run-{times}", enlarged(scratch / f"data-{times}", data, times, 10_000)
         commands = {
             "prepare": ["prepare", run, "--data", folder, "--model", TINY, *flags(train__warm_start_steps=0)],
             "refresh": ["inferencer", run],
-            "export": ["export", run, scratch / f"export-{times}", "--index"],
+            "index": [run / "data", scratch / f"index-{times}"],
         }
         cells = []
         for name, command in commands.items():
             if name == "refresh":
                 peak_memory(["trainer", run], until=run / "checkpoints/step-0")
             until = run / "scores/result-1" if name == "refresh" else None
-            seconds, (memory,) = timed(lambda: peak_memory(command, until=until), 1)
+            seconds, (memory,) = timed(
+                lambda: peak_memory(command, until=until, program=INDEXING if name == "index" else ANCE), 1
+            )
             cells.append(f"{seconds:.0f} s, {memory:,.0f} MB")
+            print(times, name, cells[-1], file=sys.stderr, flush=True)
         rows.append([f"{len(Prepared.open(Run(run), verify=False).corpus):,}", *cells, megabytes(run / "data")])
-        print(rows[-1], api.status(run)["refreshes"], file=sys.stderr, flush=True)
-    print_table("Growth, with 10,000 queries", ["Passages", "Prepare", "Refresh", "Export", "data/"], rows)
+    print_table("Growth, with 10,000 queries", ["Passages", "Prepare", "Refresh", "Index", "data/"], rows)
 
 
 def bm25(data: Path, scratch: Path) -> None:
@@ -143,7 +156,6 @@ def dry_run(data: Path, scratch: Path) -> None:
         request = {"data": data / name, "model": TINY}
         expected, (seconds, status) = api.estimate(**request), timed(lambda: api.run(scratch / name, **request), 1)
         refreshes = [own for own in status["refreshes"] if own["generation"]]
-        print(expected | {"settings": None}, status, file=sys.stderr)
         scores = (own["nDCG@10"] for own in (status["bm25"], status["baseline"]["metrics"], status["best"]["metrics"]))
         rows.append(
             [
