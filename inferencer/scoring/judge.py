@@ -53,8 +53,14 @@ class Judge:
         bench, run, is_leader = self._bench, self._bench.service.run, self._bench.service.is_leader
         load_weights(bench.encoder, run.best_model(task.step))
         precision = bench.fallback.at(task.step)
-        encoding = partial(bench.encoding, precision)
-        chosen = blend_for(task, run, bench.data, bench.encoder, encoding) if is_leader else None
+
+        def choose(precision: Precision) -> Blend | None:
+            return blend_for(task, run, bench.data, bench.encoder, partial(bench.encoding, precision))
+
+        try:
+            chosen = choose(precision) if is_leader else None
+        except FloatingPointError:  # half precision has overflowed
+            chosen = choose(Precision.plain(bench.encoder.device))
         if blend := bench.ranks.from_leader(chosen):
             return self(task, blend)
         return Outcome(bench.result(task, None, 0), {}) if is_leader else None

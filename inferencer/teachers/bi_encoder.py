@@ -3,6 +3,7 @@
 from functools import cache, partial
 
 from ...shared.errors import UserError
+from ...shared.model.backbones.kernels import has_bf16
 from ...shared.model.encoding import Encoding
 from ...shared.model.saved import hub
 from ...shared.model.saved.loading import load_encoder
@@ -32,6 +33,7 @@ def _encoding(context: Context, name: str, mining: MiningSettings) -> Encoding:
     if not encoder.scorer.has_one_vector:
         raise UserError(f"{name} has several vectors a text. Choose a bi-encoder or a cross-encoder as the teacher.")
     sample = Sample.of_texts(encoder, context.train, context.corpus)
-    encoding = choose_precision(encoder, sample, mining).encoding(encoder, sample)
+    may_overflow = ["fp16"] * has_bf16(context.device)  # and nothing here could do a shard again
+    encoding = choose_precision(encoder, sample, mining, without=may_overflow).encoding(encoder, sample)
     encoding.on_progress = context.on_progress
     return encoding

@@ -10,7 +10,7 @@ from sentence_transformers import SentenceTransformer
 from toys import QUICK, cli, train
 
 from ance import api
-from ance.inferencer.scoring.blend import choose_blend
+from ance.inferencer.scoring.blend import blend_for, choose_blend
 from ance.shared.storage.publish import Published, publish
 
 METRIC = "nDCG@10"
@@ -74,7 +74,15 @@ def test_a_step_that_is_asked_for_is_not_blended(spoilt, data, tmp_path):
     assert api.evaluate(data, tmp_path / "out", split="dev")[METRIC] == pytest.approx(last, abs=1e-4)
 
 
-def test_a_blend_that_was_cut_short_is_made_again_alike(spoilt, tmp_path):
+def test_a_blend_that_was_cut_short_is_made_again_alike_even_after_an_overflow(spoilt, tmp_path, monkeypatch):
+    failures = [FloatingPointError]
+
+    def overflowing_once(*arguments):
+        if failures:
+            raise failures.pop()
+        return blend_for(*arguments)
+
+    monkeypatch.setattr("ance.inferencer.scoring.judge.blend_for", overflowing_once)
     run = shutil.copytree(spoilt, tmp_path / "run")
     shutil.rmtree(max(run.glob("scores/result-*")))
     shutil.rmtree(run / "best/blend-2")

@@ -85,9 +85,8 @@ def _main(texts: str, folder: str) -> None:
     searcher = LuceneSearcher(index)
     if is_chinese:
         searcher.set_language("zh")
-    for number, (split, depth, negatives_only, queries) in enumerate(
-        json.loads(Path(folder, "requests.json").read_text())
-    ):
+    requests = json.loads(Path(folder, "requests.json").read_text())
+    for number, (split, depth, negatives_only, queries) in enumerate(requests):
         own = dataset.split(split)
         queries = np.arange(len(own)) if queries is None else np.array(queries, int)
         find = _batched(searcher, list(own.texts.take(queries)), threads)
