@@ -74,11 +74,12 @@ def estimate(run: str | Path | None = None, **request: Unpack[Request]) -> dict[
     working = training + _num_refreshes(Schedule.of(settings), step, cut.refresh) * cut.refresh + scoring
     texts = sum(path.stat().st_size for path in dataset.folder.iterdir())
     store = texts + sample.num_corpus_tokens * np.dtype(encoder.tokenizer.dtype).itemsize
-    store += 2 * cut.hit_bytes * len(visible_gpus())  # the finished shards of each rank
+    num_gpus = len(visible_gpus())
+    store += 2 * cut.hit_bytes * num_gpus  # the finished shards of each rank
     return {
         "settings": settings.model_dump(exclude_none=True),
         "arithmetic": precision.arithmetic,
-        "seconds": float(_START_SECONDS + preparing + working / max(1, len(visible_gpus()))),
+        "seconds": float(_START_SECONDS + preparing + working / max(1, num_gpus)),
         "preparing_seconds": preparing,
         "refresh_seconds": float(cut.refresh),
         "scoring_seconds": float(scoring),

@@ -70,8 +70,8 @@ class Generations:
         assert task.generation
         data, settings, is_leader = self._data, self._settings, self._service.is_leader
         self._service.heartbeat.advance(activity="weighing")
-        names = ["weights", *["neighbours_weights"] * bool(settings.train.neighbour_share)]
-        mined, *others = [self._negatives(searches[n] if is_leader else None, queries) for n, _ in enumerate(names, 1)]
+        for_training = searches[1:] if is_leader else [None] * (1 + bool(settings.train.neighbour_share))
+        mined, *others = [self._negatives(search, queries) for search in for_training]
         before = Generation.load(Published.open(self._run.generation(task.previous))) if task.previous else None
         has_previous = is_leader and settings.train.previous_share
         lists = {"previous": before.ranking.rows.copy()} if before and has_previous else {}

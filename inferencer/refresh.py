@@ -56,9 +56,8 @@ class Refresher:
         if not bench.service.is_leader:
             return None
         score = None
-        if len(rows) == len(
-            bench.data.corpus.distinct
-        ):  # among a part that holds all its positives, dev looks too good
+        # Among a part that holds all its positives, dev would look too good.
+        if len(rows) == len(bench.data.corpus.distinct):
             score, pool = self._score(task, searches[0], precision)
             details["distribution"] = asdict(Distribution.of(pool))
         more = {"arithmetic": precision.arithmetic, "overlap": precision.overlap, "hardness": details.get("hardness")}

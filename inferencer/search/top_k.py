@@ -12,11 +12,11 @@ from ...shared.data.store import Corpus, Split
 from ...shared.model.encoder import Encoder
 from ...shared.model.encoding import Encoding
 from ...shared.model.scorers.single import Index, Scorer
-from ...shared.storage.ragged import Ragged
+from ...shared.storage.ragged import Ragged, blocks
 from .index import IndexKind, build_index
 
 _HITS_PER_BLOCK = 1 << 20
-_PAIRS_AT_ONCE = 1024
+_PAIRS_AT_ONCE = _QUERIES_AT_ONCE = 1024
 
 
 class Search:
@@ -74,7 +74,9 @@ class Search:
 
     def hits_among(self, rows: np.ndarray) -> Ragged:
         """Those that one shard has added, which are fewer with each shard. `rows` rise, and span no other's."""
-        return Ragged.join([_between(self.hits[block], rows[0], rows[-1]) for block in _blocks(len(self.hits))])
+        return Ragged.join(
+            [_between(self.hits[block], rows[0], rows[-1]) for block in blocks(len(self.hits), _QUERIES_AT_ONCE)]
+        )
 
     def ranking(self, corpus: Corpus, depth: int | None = None) -> Ranking:
         ranking = self.distinct_ranking(depth)
@@ -84,7 +86,7 @@ class Search:
     def distinct_ranking(self, depth: int | None = None) -> Ranking:
         hits = self.hits[:, :depth]
         ranking = Ranking(hits.astype(np.int32), np.empty(hits.shape, np.float32), self.positive_scores)
-        for block in _blocks(len(hits)):
+        for block in blocks(len(hits), _QUERIES_AT_ONCE):
             ranking.scores[block] = -_ordered((hits[block] >> 32).astype(np.int32)).view(np.float32)
         return ranking
 
@@ -93,7 +95,7 @@ def merged_hits(
     hits: np.ndarray, queries: np.ndarray, others: list[Ragged], on_progress: Callable[[int], None]
 ) -> np.ndarray:
     """The `hits` of some queries, now with what `hits_among` gave for other shards."""
-    for block in _blocks(len(hits)):
+    for block in blocks(len(hits), _QUERIES_AT_ONCE):
         parts = [hits[block]]
         for own in (other.take(queries[block]) for other in others):
             parts.append(np.full((len(own), own.lengths.max()), _NO_HIT))
@@ -147,16 +149,13 @@ def shards_of(rows: np.ndarray, size: int | None, encoder: Encoder, multiple_of:
     return np.array_split(rows, min(len(rows), count))
 
 
-def _blocks(num_queries: int) -> list[slice]:
-    return [slice(start, start + 1024) for start in range(0, num_queries, 1024)]
-
-
 def _best_of(hits: list[np.ndarray], depth: int) -> np.ndarray:
     return np.sort(np.concatenate(hits, 1))[:, :depth]
 
 
 def _between(hits: np.ndarray, first: int, last: int) -> Ragged:
-    is_between = (hits.astype(np.int32) >= first) & (hits.astype(np.int32) <= last)
+    rows = hits.astype(np.int32)
+    is_between = (rows >= first) & (rows <= last)
     return Ragged.from_lengths(hits[is_between], is_between.sum(1))
 
 

@@ -10,7 +10,7 @@ from ...shared.errors import Damaged
 from ...shared.model.cross_encoder import CrossEncoder
 from ...shared.storage.pairs import PairTable
 from ...shared.storage.publish import Published, discard, publish
-from ...shared.storage.ragged import load_array, save_array
+from ...shared.storage.ragged import blocks, load_array, save_array
 from .evidence import Context
 
 _LEAST_BUDGET = 20_000
@@ -64,8 +64,7 @@ class CrossEncoderTeacher:
     def _score(self, generation: int, pairs: PairTable) -> None:
         context, ranks, queries, rows = self._context, self._context.ranks, pairs.queries, pairs.rows
         scores = np.zeros(len(pairs), np.float32)
-        for start in range(ranks.rank * _PAIRS_AT_ONCE, len(pairs), ranks.size * _PAIRS_AT_ONCE):
-            part = slice(start, start + _PAIRS_AT_ONCE)
+        for part in blocks(len(pairs), _PAIRS_AT_ONCE)[ranks.rank :: ranks.size]:
             texts = list(context.train.texts.take(queries[part])), list(context.corpus.texts.take(rows[part]))
             scores[part] = self._model(*texts, context.on_progress)
         self._all = self._all.updated(PairTable(pairs.keys, np.sum(ranks.gather(scores), 0)))

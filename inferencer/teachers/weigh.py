@@ -13,7 +13,7 @@ from ...shared.logistic import fit_logistic, sigmoid
 from ...shared.model.cross_encoder import is_cross_encoder
 from ...shared.settings.schema import MiningSettings
 from ...shared.storage.pairs import PairTable
-from ...shared.storage.ragged import Ragged, load_array
+from ...shared.storage.ragged import Ragged, blocks, load_array
 from . import images, metadata
 from .bi_encoder import bi_encoder_teacher
 from .cross_encoder import CrossEncoderTeacher
@@ -86,7 +86,7 @@ class Weigher:
     ) -> tuple[np.ndarray, list[PairTable]]:
         (queries, rows), relevant = share, []
         weights = np.ones(rows.shape, np.float16)
-        for block in (slice(start, start + _BLOCK) for start in range(0, len(rows), _BLOCK)):
+        for block in blocks(len(rows), _BLOCK):
             originals = self._context.corpus.originals[rows[block]]
             weights[block], is_promoted = self._weigh(queries[block], originals, combine, verdicts)
             if (is_promoted := is_promoted & (rows[block] != NOTHING)).any():

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ..storage.ragged import Ragged, load_array, save_array, spans
+from ..storage.ragged import Ragged, blocks, load_array, save_array, spans
 from .store import Corpus, Split
 
 NOTHING = -1  # the row in a list's unused places; its score is -inf
@@ -45,13 +45,13 @@ class Ranking:
             return self
         whole = Ranking.empty(len(positives), self.rows.shape[1], len(positives.values))
         whole.rows[queries], whole.scores[queries] = self.rows, self.scores
-        whole.positive_scores[spans(positives.offsets[queries], positives.lengths_of(queries))] = self.positive_scores
+        whole.positive_scores[positives.places_of(queries)] = self.positive_scores
         return whole
 
     def without(self, unwanted: np.ndarray, depth: int) -> "Ranking":
         """Close up each list over the places marked `unwanted`, and cut it at `depth`."""
         left = Ranking.empty(len(self.rows), min(depth, self.rows.shape[1]), 0)
-        for block in (slice(start, start + 4096) for start in range(0, len(self.rows), 4096)):
+        for block in blocks(len(self.rows), 4096):
             order = np.argsort(unwanted[block], axis=1, kind="stable")[:, :depth]
             left.rows[block] = np.take_along_axis(np.where(unwanted[block], NOTHING, self.rows[block]), order, 1)
             left.scores[block] = np.take_along_axis(np.where(unwanted[block], -np.inf, self.scores[block]), order, 1)
@@ -69,8 +69,8 @@ class Ranking:
         if len(corpus.distinct) == len(corpus):
             return
         depth = self.rows.shape[1]
-        for start in range(0, len(self.rows), 4096):
-            rows, scores = self.rows[start : start + 4096], self.scores[start : start + 4096]
+        for block in blocks(len(self.rows), 4096):
+            rows, scores = self.rows[block], self.scores[block]
             counts = np.where(rows == NOTHING, 0, corpus.copies.lengths_of(rows))
             counts = np.diff(np.minimum(counts.cumsum(1), depth), axis=1, prepend=0)
             filled = np.arange(depth) < counts.sum(1, keepdims=True)

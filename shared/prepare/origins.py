@@ -7,14 +7,14 @@ from ..errors import UserError
 from ..model.saved import hub
 from ..run.directory import Run
 from ..run.models import model_location
-from ..settings.options import EVIDENCE_MODELS
+from ..settings.options import REVISIONS, options_of
 from ..settings.schema import Settings
 
 
 def revisions_of(settings: Settings) -> dict[str, str]:
     """For `config.toml`: the commit of each model that comes from the Hub."""
-    names = {"model": settings.model.name} | {key: getattr(settings.denoise, key) for key in EVIDENCE_MODELS}
-    return {f"{key}_revision": own for key, name in names.items() if name and (own := hub.revision_of(name))}
+    names = options_of(settings)
+    return {REVISIONS[key]: own for key in REVISIONS if names.get(key) and (own := hub.revision_of(names[key]))}
 
 
 class Origins:

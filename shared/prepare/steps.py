@@ -74,8 +74,9 @@ def _make(parts: Parts) -> Settings:
             logger.warning("With so many positives a query, the Mann-Whitney loss has harmed both ranking and AUC.")
     for what, count in parts.evidence().meta["notes"].items():
         logger.info("  %s: %s", what, f"{count:,}")
+    teachers = as_recorded(parts.run, settings).denoise
     with parts.downloading():
-        for name in filter(None, (getattr(as_recorded(parts.run, settings).denoise, key) for key in EVIDENCE_MODELS)):
+        for name in filter(None, (getattr(teachers, key) for key in EVIDENCE_MODELS)):
             hub.locate(name)
     if (settings.denoise.clip or settings.denoise.image_model) and not importlib.util.find_spec("PIL"):
         raise UserError("Evidence from pictures needs the extra [images]. Install it.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data.ranking import Ranking
 from ..storage.publish import Published
-from ..storage.ragged import Ragged, load_array, save_array, spans
+from ..storage.ragged import Ragged, load_array, save_array
 
 DOUBTED = 0.5  # a weight below this counts as down-weighted
 
@@ -46,7 +46,7 @@ class Generation:
         """Give these queries, which were not mined, what they had before."""
         for name in self.arrays.keys() & before.arrays.keys() - {"candidates"}:
             self.arrays[name][queries] = before.arrays[name][queries]
-        places = spans(positives.offsets[queries], positives.lengths_of(queries))
+        places = positives.places_of(queries)
         for name, own in (("rows", queries), ("scores", queries), ("positive_scores", places)):
             getattr(self.ranking, name)[own] = getattr(before.ranking, name)[own]
 

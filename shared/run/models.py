@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import UserError
 from ..model.saved import hub
-from ..settings.options import EVIDENCE_MODELS, options_of, settings_from
+from ..settings.options import REVISIONS, options_of, settings_from
 from ..settings.schema import ModelSettings, Settings
 from ..storage.publish import Published
 from . import policy
@@ -69,11 +69,8 @@ def model_location(name: str) -> str:
 def as_recorded(run: Run, settings: Settings) -> Settings:
     """With each Hub model at the revision that the run began with."""
     origin = run.read_config()[1] if run.is_prepared else {}
-    keys = {"model.name": "model"} | {f"denoise.{key}": key for key in EVIDENCE_MODELS}
     options = options_of(settings)
-    pinned = {
-        key: hub.pinned(options[key], origin.get(f"{keys[key]}_revision")) for key in keys.keys() & options.keys()
-    }
+    pinned = {key: hub.pinned(options[key], origin.get(REVISIONS[key])) for key in REVISIONS if key in options}
     return settings_from(options | pinned)
 
 

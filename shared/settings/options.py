@@ -23,6 +23,8 @@ LOCATIONS = ("model.name", "data.path", "data.corpus", "data.queries", "data.qre
 EVIDENCE_MODELS = ("teacher", "cross_encoder", "clip", "image_model")
 EVIDENCE_FILES = ("scores", "clicks", "cooccurrences", "categories", "verdicts")
 DENOISE_LOCATIONS = tuple(f"denoise.{name}" for name in (*EVIDENCE_MODELS, *EVIDENCE_FILES))
+# Each setting that may name a Hub model, and the key under which `config.toml` records its commit.
+REVISIONS = {"model.name": "model_revision"} | {f"denoise.{name}": f"{name}_revision" for name in EVIDENCE_MODELS}
 
 
 class Request(TypedDict, total=False):

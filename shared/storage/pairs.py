@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import numpy.typing as npt
 
-from .ragged import Ragged, load_array, save_array
+from .ragged import Ragged, blocks, load_array, save_array
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def key_of(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def carried_over(rows: np.ndarray, old_rows: np.ndarray, old_values: np.ndarray, missing: float) -> np.ndarray:
     """For short lists [n, k]: the value that each passage had in the same query's older list."""
     found = np.empty(rows.shape, np.float32)
-    for block in (slice(start, start + 4096) for start in range(0, len(rows), 4096)):
+    for block in blocks(len(rows), 4096):
         is_same = rows[block, :, None] == old_rows[block, None, :]
         values = np.take_along_axis(old_values[block], is_same.argmax(2), 1).astype(np.float32)
         found[block] = np.where(is_same.any(2), values, missing)

@@ -55,6 +55,10 @@ class Ragged:
     def lengths_of(self, rows: np.ndarray) -> np.ndarray:
         return self.offsets[rows + 1] - self.offsets[rows]
 
+    def places_of(self, rows: np.ndarray) -> np.ndarray:
+        """Where these rows' values stand, end to end."""
+        return spans(self.offsets[rows], self.lengths_of(rows))
+
     def take(self, rows: np.ndarray) -> Self:
         lengths = self.lengths_of(rows)
         return self.from_lengths(self.values[spans(self.offsets[rows], lengths)], lengths)
@@ -129,6 +133,10 @@ class RaggedWriter:
     def _write_header(self, size: int) -> None:
         header = {"descr": self._dtype.str, "fortran_order": False, "shape": (size,)}
         np.lib.format.write_array_header_1_0(self._file, header)
+
+
+def blocks(count: int, size: int) -> list[slice]:
+    return [slice(start, min(count, start + size)) for start in range(0, count, size)]
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

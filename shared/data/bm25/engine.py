@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...storage.ragged import blocks
 from ..ranking import Ranking
 from ..store import Corpus, Split
 
@@ -37,20 +38,18 @@ def ranking_by(
     positives, depth, copies = split.positives.take(queries), request.depth, corpus.copies
     ranking = Ranking.empty(len(queries), depth, len(positives.values))
 
-    def fill(places: range) -> int:
-        for place, query in zip(places, queries[places.start : places.stop].tolist(), strict=True):
+    def fill(block: slice) -> int:
+        for place, query in enumerate(queries[block].tolist(), block.start):
             banned = copies.take(split.excluded.row(query)).values if request.negatives_only else ()
             found = find(split.texts[query], depth + len(banned), positives.row(place))
             kept = np.flatnonzero(~np.isin(found.rows, banned))[:depth]
             ranking.rows[place, : len(kept)], ranking.scores[place, : len(kept)] = found.rows[kept], found.scores[kept]
             ranking.positive_scores[slice(*positives.offsets[place : place + 2])] = found.positive_scores
-        return places.stop
+        return block.stop
 
     threads = ThreadPoolExecutor(num_threads)
     try:
-        for done in threads.map(
-            fill, (range(len(queries))[start : start + 64] for start in range(0, len(queries), 64))
-        ):
+        for done in threads.map(fill, blocks(len(queries), 64)):
             on_progress(f"BM25 for the {request.split} queries", done / len(queries))
     finally:
         threads.shutdown(cancel_futures=True)
